@@ -1,0 +1,1 @@
+"""Presets, W&B sweep files and the SLURM script."""

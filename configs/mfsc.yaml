@@ -1,0 +1,4 @@
+data:
+  corpus: mfsc
+stage1:
+  budget: 0.25

@@ -1,0 +1,126 @@
+"""The one value that holds any corpus."""
+
+import hashlib
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from annoshot.datamodules.splits import SPLITS, canonical, draw_splits, separate_splits
+from annoshot.errors import InputError, listing
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """Texts and who gave them which label. Build one with `from_frame` or a reader.
+
+    Attributes:
+        items: Columns `id`, `text` and `split`.
+        labels: One row per label. `item`, `annotator` and `label` are positions in `items`,
+            `annotators` and `classes`.
+        annotators: Their names.
+        classes: Their names. With two classes, the second is the positive one.
+        public_names: Whether the annotators' names are those of a public release.
+        notes: What was repaired or left out while reading, with counts.
+    """
+
+    items: pd.DataFrame
+    labels: pd.DataFrame
+    annotators: tuple[str, ...]
+    classes: tuple[str, ...]
+    public_names: bool = False
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_frame(
+        cls,
+        rows: pd.DataFrame,
+        classes: Sequence[str] = ("no", "yes"),
+        split_seed: int = 0,
+        released_names: Collection[str] = (),
+    ) -> "Annotations":
+        """Builds a corpus from one row per label. The order of the rows does not matter.
+
+        Args:
+            rows: Columns `item_id`, `text`, `annotator`, `label` (a position in `classes`, or
+                missing) and optionally `split` (`train`, `val` or `test`).
+            classes: The names of the classes.
+            split_seed: Seeds the 80/10/10 split by text when there is no `split` column.
+            released_names: Annotator names that are public already.
+        """
+        _check_rows(rows, len(classes))
+        rows = rows.astype({"item_id": str, "text": str, "annotator": str})
+        given = rows[rows["label"].notna()]
+        kept = given.drop_duplicates(["item_id", "annotator"], keep="last")
+        if kept.empty:
+            raise InputError("The data holds no labels.")
+        items, moved = _item_table(given, split_seed)
+        annotators = tuple(sorted(kept["annotator"].unique(), key=_natural_order))
+        labels = pd.DataFrame(
+            {
+                "item": pd.Index(items["id"]).get_indexer(pd.Index(kept["item_id"])),
+                "annotator": pd.Index(annotators).get_indexer(pd.Index(kept["annotator"])),
+                "label": kept["label"].to_numpy(np.int64),
+            }
+        ).sort_values(["item", "annotator"], ignore_index=True)
+        counts = {
+            "Rows without a label, left out": len(rows) - len(given),
+            "Labels that the same annotator gave again, of which the last counts": len(given) - len(kept),
+            "Items whose text is also in a later split, moved there": moved,
+            "Items with an empty text, kept": int((items["text"].str.strip() == "").sum()),
+        }
+        notes = tuple(f"{what}: {count:,}" for what, count in counts.items() if count)
+        return cls(items, labels, annotators, tuple(classes), set(annotators) <= set(released_names), notes)
+
+    def items_in(self, *splits: str) -> Indices:
+        """Returns the positions of the items in these splits."""
+        return np.flatnonzero(self.items["split"].isin(splits))
+
+    def labels_in(self, *splits: str) -> pd.DataFrame:
+        """Returns the rows of `labels` whose items are in these splits."""
+        return self.labels[self.labels["item"].isin(self.items_in(*splits))]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest that changes with any id, text, split, name or label."""
+        digest = hashlib.sha256(repr((self.annotators, self.classes)).encode())
+        digest.update(repr(self.items.to_numpy().tolist()).encode())
+        digest.update(self.labels.to_numpy("<i8").tobytes())
+        return digest.hexdigest()[:16]
+
+
+def _check_rows(rows: pd.DataFrame, class_count: int) -> None:
+    if missing := [name for name in ("item_id", "text", "annotator", "label") if name not in rows]:
+        raise InputError(f"The table lacks {listing(missing)}. It has {listing(map(str, rows.columns))}.")
+    for column in ("item_id", "text", "annotator"):
+        if rows[column].isna().any():
+            raise InputError(f"Row {rows.index[rows[column].isna()][0]} has no {column}.")
+    labels = rows["label"].dropna()
+    if len(odd := labels[~labels.isin([*range(class_count), False, True])]):
+        raise InputError(f"A label must be a class index from 0 to {class_count - 1}, not {odd.tolist()[0]!r}.")
+    if "split" in rows and len(odd := rows["split"][~rows["split"].isin(SPLITS)]):
+        raise InputError(f"A split must be one of {listing(SPLITS)}, not {odd.tolist()[0]!r}.")
+
+
+def _item_table(rows: pd.DataFrame, split_seed: int) -> tuple[pd.DataFrame, int]:
+    """Returns one row per item, and how many items changed split to keep their text in one."""
+    columns = [name for name in ("item_id", "text", "split") if name in rows]
+    seen = rows[columns].drop_duplicates().sort_values(columns, ignore_index=True)
+    text_keys = canonical(seen["text"])
+    texts_per_id = text_keys.groupby(seen["item_id"]).nunique()
+    if (texts_per_id > 1).any():
+        raise InputError(f"Item {texts_per_id.idxmax()} has two different texts. Give each text its own id.")
+    splits = separate_splits(text_keys, seen["split"]) if "split" in seen else draw_splits(text_keys, split_seed)
+    moved = seen["item_id"][splits != seen.get("split", splits)].nunique()
+    items = seen.assign(split=splits).drop_duplicates("item_id").rename(columns={"item_id": "id"})
+    return items.reset_index(drop=True), moved
+
+
+def _natural_order(name: str) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name), name

@@ -1,0 +1,40 @@
+"""The one counted door to a held-out annotator's labels."""
+
+import numpy as np
+import pandas as pd
+
+from annoshot.datamodules.annotations import Indices
+from annoshot.samplers import Pool
+
+
+class HeldOutAnnotator:
+    """Answers questions from an annotator's training and validation labels, and counts each label read.
+
+    Their test labels are never given to it.
+    """
+
+    def __init__(self, training: pd.DataFrame, validation: pd.DataFrame, stage1_votes: Indices) -> None:
+        self.pool_items: Indices = training["item"].to_numpy()
+        self.pool = Pool(stage1_votes[self.pool_items], self.ask)
+        self._labels: Indices = training["label"].to_numpy()
+        self._validation = validation
+        self._asked = np.zeros(len(training), dtype=bool)
+        self.validation_labels_read = 0
+
+    @property
+    def training_labels_read(self) -> int:
+        return int(self._asked.sum())
+
+    def ask(self, positions: Indices) -> Indices:
+        """Returns the labels at these positions of the pool."""
+        self._asked[positions] = True
+        return self._labels[positions]
+
+    def shots(self, positions: Indices) -> pd.DataFrame:
+        """Returns the labels at these positions as a training table for a single head."""
+        return pd.DataFrame({"item": self.pool_items[positions], "annotator": 0, "label": self.ask(positions)})
+
+    def read_validation(self) -> pd.DataFrame:
+        """Returns all of their validation labels."""
+        self.validation_labels_read = len(self._validation)
+        return self._validation

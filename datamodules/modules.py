@@ -1,0 +1,165 @@
+"""The LightningDataModules."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from lightning import LightningDataModule
+
+from annoshot.datamodules import brexit, mfsc
+from annoshot.datamodules.annotations import Annotations, Indices
+from annoshot.datamodules.batches import TrainingBatches, ValidationBatches
+from annoshot.datamodules.demo import simulate_demo
+from annoshot.datamodules.held_out import HeldOutAnnotator
+from annoshot.datamodules.plan import TrainingPlan, count_pairs
+from annoshot.datamodules.splits import SPLITS
+from annoshot.datamodules.tokens import TokenTable, load_tokenizer
+from annoshot.errors import InputError, listing
+from annoshot.seeding import random_stream
+from annoshot.settings import Settings, Stage1Settings
+
+
+class AnnotatorDataModule(LightningDataModule):
+    """Feeds stage 1 the labels of a few annotators and keeps the others' behind `HeldOutAnnotator`.
+
+    All reading and tokenising happens here, so that mistakes surface before any training.
+
+    Attributes:
+        stage1: Positions in `annotations.annotators`, in the order of the model's heads.
+        held_out: The positions of the other annotators.
+        training_labels: Stage 1's training labels, with `annotator` as the number of a head.
+        validation_labels: Likewise.
+    """
+
+    def __init__(self, settings: Settings, annotations: Annotations) -> None:
+        super().__init__()
+        self.settings = settings
+        self.annotations = annotations
+        _check_corpus(annotations)
+        self.stage1 = _choose_stage1(annotations.annotators, settings.stage1, settings.seed)
+        self.held_out = np.setdiff1d(np.arange(len(annotations.annotators)), self.stage1)
+        self.training_labels = self._stage1_labels("train")
+        self.validation_labels = self._stage1_labels("val")
+        self._check_stage1_labels()
+        self.plan = TrainingPlan(
+            self.training_labels,
+            settings.stage1.batch_size,
+            settings.seed,
+            settings.stage1.batch_unit,
+            weighted_sampling=settings.stage1.imbalance == "sampling",
+        )
+        self.tokenizer = load_tokenizer(settings.model.encoder, settings.model.max_tokens)
+        self.tokens = TokenTable(self.tokenizer, annotations.items["text"].tolist())
+
+    def names(self, annotators: Indices) -> list[str]:
+        """Returns the names of these annotators."""
+        return [self.annotations.annotators[annotator] for annotator in annotators]
+
+    @cached_property
+    def tracked_names(self) -> dict[str, str]:
+        """What loggers call each annotator: an alias, unless the names are public or allowed."""
+        names = self.annotations.annotators
+        if self.annotations.public_names or self.settings.tracking.real_names:
+            return {name: name for name in names}
+        return {name: f"annotator-{number}" for number, name in enumerate(names, start=1)}
+
+    def held_out_annotator(self, annotator: int) -> HeldOutAnnotator:
+        """Returns a fresh door to one annotator's labels."""
+        training, validation = (self.annotations.labels_in(split) for split in ("train", "val"))
+        return HeldOutAnnotator(
+            training[training["annotator"] == annotator],
+            validation[validation["annotator"] == annotator],
+            self._stage1_votes,
+        )
+
+    def train_dataloader(self) -> TrainingBatches:
+        trainer = self.trainer
+        if trainer is None:
+            return TrainingBatches(self.tokens, self.plan, lambda: 0, rank=0, world_size=1, accumulation=1)
+        return TrainingBatches(
+            self.tokens,
+            self.plan,
+            lambda: trainer.global_step,
+            trainer.global_rank,
+            trainer.world_size,
+            trainer.accumulate_grad_batches,
+        )
+
+    def val_dataloader(self) -> ValidationBatches:
+        rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        return ValidationBatches(self.tokens, self.annotations.items_in("val"), rank, world_size)
+
+    @cached_property
+    def _stage1_votes(self) -> Indices:
+        shape = len(self.annotations.items), len(self.annotations.classes)
+        return count_pairs(self.plan.item, self.plan.label, shape)
+
+    def _stage1_labels(self, split: str) -> pd.DataFrame:
+        labels = self.annotations.labels_in(split)
+        labels = labels[labels["annotator"].isin(self.stage1)]
+        return labels.assign(annotator=np.searchsorted(self.stage1, labels["annotator"]))
+
+    def _check_stage1_labels(self) -> None:
+        if idle := self.names(np.delete(self.stage1, self.training_labels["annotator"].unique())):
+            raise InputError(f"No training labels from {listing(idle)}. Name others in stage1.annotators.")
+        if self.validation_labels.empty:
+            raise InputError(
+                f"No validation labels from {listing(self.names(self.stage1))}, so no epoch can be chosen. "
+                "Name others in stage1.annotators."
+            )
+
+
+class BrexitDataModule(AnnotatorDataModule):
+    """HS-Brexit from `data.path`, or downloaded."""
+
+    def __init__(self, settings: Settings) -> None:
+        task = settings.data.task or "hate"
+        brexit.check_task(task)
+        path = settings.data.path or brexit.RELEASE.fetch(settings.data.mirror)
+        super().__init__(settings, brexit.read_brexit(path, task))
+
+
+class MFSCDataModule(AnnotatorDataModule):
+    """MFSC from `data.path`, or downloaded."""
+
+    def __init__(self, settings: Settings) -> None:
+        task = settings.data.task
+        path = settings.data.path or mfsc.release(task or "Moral").fetch(settings.data.mirror)
+        super().__init__(settings, mfsc.read_mfsc(path, task))
+
+
+class DemoDataModule(AnnotatorDataModule):
+    """The generated corpus with simulated annotators."""
+
+    def __init__(self, settings: Settings) -> None:
+        if settings.data.path or settings.data.task:
+            raise InputError(
+                "The demo generates its own corpus, so it takes no data.path or data.task. "
+                "Name a preset first, as in: annoshot train brexit data.path=FOLDER"
+            )
+        super().__init__(settings, simulate_demo())
+
+
+CORPORA: dict[str, Callable[[Settings], AnnotatorDataModule]] = {
+    "demo": DemoDataModule,
+    "brexit": BrexitDataModule,
+    "mfsc": MFSCDataModule,
+}
+
+
+def _check_corpus(annotations: Annotations) -> None:
+    if len(annotations.classes) != 2:
+        raise InputError(f"Only tasks with two classes can be trained, not {listing(annotations.classes)}.")
+    if empty := [split for split in SPLITS if not len(annotations.items_in(split))]:
+        raise InputError(f"No text is in the {' or '.join(empty)} split. Each split needs texts of its own.")
+
+
+def _choose_stage1(names: tuple[str, ...], settings: Stage1Settings, seed: int) -> Indices:
+    if settings.annotators is None:
+        count = max(1, math.floor(settings.budget * len(names) + 0.5))
+        return np.sort(random_stream(seed, "annotators").permutation(len(names))[:count])
+    if unknown := [name for name in settings.annotators if name not in names]:
+        raise InputError(f"Unknown annotator {listing(unknown)} in stage1.annotators. The data has {listing(names)}.")
+    return np.unique([names.index(name) for name in settings.annotators])

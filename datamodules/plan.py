@@ -1,0 +1,83 @@
+"""Which labels each optimiser step reads: a pure function of the seed and the step's number.
+
+Every rank computes the same plan and takes its own slice, and a resumed run needs only its step.
+"""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from annoshot.datamodules.annotations import Indices
+from annoshot.seeding import random_stream
+
+
+class TrainingPlan:
+    """Divides labels among the steps of each epoch, keeping a text's labels together.
+
+    Args:
+        labels: Columns `item`, `annotator` and `label`.
+        batch_size: The texts or labels in a step. They are spread evenly, so no last step is small.
+        seed: Seeds every epoch's order.
+        batch_unit: `texts` or `labels`.
+        weighted_sampling: Redraw each annotator's labels every epoch, as the paper does for Brexit.
+    """
+
+    def __init__(
+        self,
+        labels: pd.DataFrame,
+        batch_size: int,
+        seed: int,
+        batch_unit: str = "texts",
+        weighted_sampling: bool = False,
+    ) -> None:
+        self.item, self.annotator, self.label = (labels[name].to_numpy() for name in ("item", "annotator", "label"))
+        self.seed = seed
+        self._weighted_sampling = weighted_sampling
+        rows, visit = self._shuffled_visits(0)
+        self.steps_per_epoch = math.ceil((len(rows) if batch_unit == "labels" else visit[-1] + 1) / batch_size)
+        self._batch_unit = batch_unit
+        self._cached: tuple[int, list[Indices]] = (-1, [])
+
+    def rows(self, step: int) -> Indices:
+        """Returns the label rows of a step, counted from the start of training."""
+        epoch, offset = divmod(step, self.steps_per_epoch)
+        if self._cached[0] != epoch:
+            rows, visit = self._shuffled_visits(epoch)
+            place = np.arange(len(rows)) if self._batch_unit == "labels" else visit
+            steps = place * self.steps_per_epoch // (place[-1] + 1)
+            self._cached = epoch, np.split(rows, np.searchsorted(steps, range(1, self.steps_per_epoch)))
+        return self._cached[1][offset]
+
+    def class_counts(self, annotator_count: int, class_count: int) -> Indices:
+        """Returns how often an epoch shows each class to each annotator's head."""
+        rows, _ = self._shuffled_visits(0)
+        return count_pairs(self.annotator[rows], self.label[rows], (annotator_count, class_count))
+
+    def _shuffled_visits(self, epoch: int) -> tuple[Indices, Indices]:
+        """Returns an epoch's label rows in order, and the number of the visit to a text that reads each."""
+        rng = random_stream(self.seed, "epoch", epoch)
+        rows = self._redraw(rng) if self._weighted_sampling else np.arange(len(self.item))
+        # A label's second draw belongs to a second visit, so repeats spread over the epoch.
+        repeat = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        distinct, visit = np.unique(self.item[rows] * len(rows) + repeat, return_inverse=True)
+        visit = rng.permutation(len(distinct))[visit]
+        order = np.argsort(visit, kind="stable")
+        return rows[order], visit[order]
+
+    def _redraw(self, rng: np.random.Generator) -> Indices:
+        """Draws with replacement, towards half positives, for each annotator who has fewer."""
+        drawn = []
+        for rows in pd.Series(self.annotator).groupby(self.annotator).indices.values():
+            rows = np.asarray(rows)
+            positive = self.label[rows] == 1
+            if 0 < (rate := positive.mean()) < 0.5:
+                weights = np.where(positive, 1 / rate, 1 / (1 - rate))
+                rows = rng.choice(rows, len(rows), p=weights / weights.sum())
+            drawn.append(rows)
+        return np.sort(np.concatenate(drawn))
+
+
+def count_pairs(rows: Indices, columns: Indices, shape: tuple[int, int]) -> Indices:
+    """Returns a table of how often each pair occurs."""
+    return np.bincount(rows * shape[1] + columns, minlength=shape[0] * shape[1]).reshape(shape)

@@ -1,0 +1,120 @@
+"""Tokenising a corpus once, and packing its texts into rows with next to no padding."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+from transformers import AutoConfig, AutoTokenizer
+
+from annoshot.datamodules.annotations import Indices
+from annoshot.errors import InputError, first_line
+
+PADDING = -1
+# Wider rows waste less on padding but more on attention between unrelated texts.
+_ROW_WIDTHS = (48, 56, 64, 80, 96, 112, 128)
+_WIDTH_THAT_DOUBLES_COST = 600
+_INFERENCE_TOKENS = 2048
+_TOKENISE_CHUNK = 4096
+
+
+class PackedTexts(NamedTuple):
+    """Texts laid end to end in rows. Each tensor has shape (rows, width).
+
+    Attributes:
+        ids: Token ids.
+        text: Which text each token belongs to, or `PADDING`.
+        position: Each token's place in its text.
+        text_count: The number of texts.
+    """
+
+    ids: torch.Tensor
+    text: torch.Tensor
+    position: torch.Tensor
+    text_count: int
+
+
+@contextmanager
+def loading_encoder(name: str) -> Iterator[None]:
+    """Turns any failure to load a Hugging Face model or tokenizer into one clear error."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Cannot load model.encoder {name!r}. Give a Hugging Face name that this machine can download "
+            f"or has cached, or a folder with a model and its tokenizer. The cause: {first_line(error)}"
+        ) from error
+
+
+def load_tokenizer(encoder: str, max_tokens: int) -> Tokenizer:
+    """Returns the encoder's tokenizer, set to cut texts that are too long and never to pad."""
+    with loading_encoder(encoder):
+        config = AutoConfig.from_pretrained(encoder, trust_remote_code=False)
+        if config.is_encoder_decoder:
+            raise ValueError(f"{config.model_type} is not an encoder like BERT or RoBERTa.")
+        pretrained = AutoTokenizer.from_pretrained(encoder, config=config, trust_remote_code=False)
+        tokenizer: Tokenizer = pretrained.backend_tokenizer
+        if tokenizer.get_vocab_size() <= len(pretrained.all_special_tokens):
+            raise ValueError("Its tokenizer files are missing.")
+    limit = min(max_tokens, pretrained.model_max_length)
+    if positions := getattr(config, "max_position_embeddings", None):
+        limit = min(limit, positions - 2)  # RoBERTa's first two positions are reserved.
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(limit)
+    return tokenizer
+
+
+class TokenTable:
+    """The token ids of every text of a corpus."""
+
+    def __init__(self, tokenizer: Tokenizer, texts: Sequence[str]) -> None:
+        self._ids: list[np.ndarray] = []
+        self.truncated = 0
+        for start in range(0, len(texts), _TOKENISE_CHUNK):
+            for encoding in tokenizer.encode_batch_fast(list(texts[start : start + _TOKENISE_CHUNK])):
+                self._ids.append(np.array(encoding.ids or [0], dtype=np.int32))
+                self.truncated += bool(encoding.overflowing)
+        self.lengths = np.array([len(ids) for ids in self._ids])
+
+    def pack(self, items: Indices) -> PackedTexts:
+        """Packs these items into the number of rows that is cheapest to encode."""
+        lengths = self.lengths[items].tolist()
+        row_counts = {max(1, sum(lengths) // max(width, *lengths)) for width in _ROW_WIDTHS}
+        layout = min((_fill_rows(lengths, rows) for rows in sorted(row_counts)), key=_Layout.cost)
+        ids, owner, position = np.zeros((3, layout.rows, layout.width), dtype=np.int64)
+        owner[:] = PADDING
+        for text, row, start in layout.places:
+            span = slice(start, start + lengths[text])
+            ids[row, span], owner[row, span] = self._ids[items[text]], text
+            position[row, span] = np.arange(lengths[text])
+        return PackedTexts(torch.from_numpy(ids), torch.from_numpy(owner), torch.from_numpy(position), len(items))
+
+    def inference_groups(self, items: Indices) -> list[Indices]:
+        """Returns positions in `items`, in groups of similar length that each make one forward pass."""
+        by_length = np.argsort(self.lengths[items], kind="stable")
+        group = np.cumsum(self.lengths[items][by_length]) // _INFERENCE_TOKENS
+        return np.split(by_length, np.flatnonzero(np.diff(group)) + 1)
+
+
+class _Layout(NamedTuple):
+    rows: int
+    width: int
+    places: list[tuple[int, int, int]]  # Text, row and start
+
+    def cost(self) -> float:
+        return self.rows * self.width * (1 + self.width / _WIDTH_THAT_DOUBLES_COST)
+
+
+def _fill_rows(lengths: list[int], rows: int) -> _Layout:
+    """Puts each text, longest first, into the row that is emptiest."""
+    filled, places = [(0, row) for row in range(rows)], []
+    for text in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        start, row = filled[0]
+        places.append((text, row, start))
+        heapq.heapreplace(filled, (start + lengths[text], row))
+    return _Layout(rows, max(filled)[0], places)

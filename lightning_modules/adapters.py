@@ -1,0 +1,110 @@
+"""Stage 2: learning one new annotator from a few labels."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import pandas as pd
+import torch
+from lightning.fabric.utilities import move_data_to_device
+
+from annoshot.datamodules import AnnotatorDataModule
+from annoshot.datamodules.annotations import Indices
+from annoshot.datamodules.batches import labelled_batch
+from annoshot.datamodules.plan import TrainingPlan
+from annoshot.lightning_modules.decisions import predict
+from annoshot.lightning_modules.metrics import score_annotators
+from annoshot.lightning_modules.network import AnnotatorNetwork
+from annoshot.settings import Settings
+
+
+@dataclass(frozen=True)
+class Stage1:
+    """What adaptation starts from. Adapters leave `network` as it is."""
+
+    network: AnnotatorNetwork
+    data: AnnotatorDataModule
+    settings: Settings
+    mixed_precision: torch.dtype | None
+
+    def autocast(self) -> torch.autocast:
+        """Returns the precision that the fit used."""
+        enabled = self.mixed_precision is not None
+        return torch.autocast(self.network.device.type, self.mixed_precision, enabled=enabled)
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """A new annotator's predictions, as `decisions.predict` gives them, and their scores by epoch."""
+
+    predictions: pd.DataFrame
+    curve: list[dict[str, float]]
+
+
+class Adapter(Protocol):
+    """Learns one annotator. The result depends on the arguments alone, not on earlier calls."""
+
+    def __call__(self, shots: pd.DataFrame, validation: pd.DataFrame | None, items: Indices, seed: int) -> Adapted:
+        """Learns from `shots`, may choose by `validation`, and predicts `items`.
+
+        `items` is sorted and includes the validation split, whose texts set the threshold.
+        """
+
+
+class FineTuner:
+    """The paper's method: train every weight of a copy of the model, under the mean of the stage-1 heads."""
+
+    def __init__(self, stage1: Stage1) -> None:
+        self._stage1 = stage1
+        self._encoder = copy.deepcopy(stage1.network.encoder)
+        self._reference = stage1.data.annotations.items_in("val")
+
+    def __call__(self, shots: pd.DataFrame, validation: pd.DataFrame | None, items: Indices, seed: int) -> Adapted:
+        start, settings = self._stage1.network, self._stage1.settings
+        adapt = settings.adapt
+        self._encoder.load_state_dict(start.encoder.state_dict())
+        network = AnnotatorNetwork(self._encoder, start.heads.mean_head()).train()
+        optimizer = network.optimizer(adapt.lr or settings.stage1.lr, adapt.head_lr, settings.stage1.weight_decay)
+        scaler = torch.GradScaler(network.device.type, enabled=self._stage1.mixed_precision == torch.float16)
+        plan = TrainingPlan(shots, adapt.batch_size, seed)
+        curve, best_f1, best_weights = [], -math.inf, None
+        for epoch in range(adapt.epochs):
+            steps = range(epoch * plan.steps_per_epoch, (epoch + 1) * plan.steps_per_epoch)
+            losses = [self._step(network, optimizer, scaler, plan, step) for step in steps]
+            curve.append({"loss": float(torch.stack(losses).mean())})
+            if validation is not None and len(validation):
+                predictions = validation.join(self._predict(network, self._reference), on="item")
+                curve[-1]["val_f1"] = f1 = float(score_annotators(predictions)["f1"].iloc[0])
+                if f1 > best_f1:
+                    best_f1, best_weights = f1, copy.deepcopy(network.state_dict())
+        if best_weights is not None:
+            network.load_state_dict(best_weights)
+        return Adapted(self._predict(network, items), curve)
+
+    @torch.enable_grad()
+    def _step(
+        self,
+        network: AnnotatorNetwork,
+        optimizer: torch.optim.Optimizer,
+        scaler: torch.GradScaler,
+        plan: TrainingPlan,
+        step: int,
+    ) -> torch.Tensor:
+        batch = move_data_to_device(labelled_batch(self._stage1.data.tokens, plan, step), network.device)
+        with self._stage1.autocast():
+            loss = network.loss(batch)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    def _predict(self, network: AnnotatorNetwork, items: Indices) -> pd.DataFrame:
+        with self._stage1.autocast():
+            features = network.features(self._stage1.data.tokens, items)
+        return predict(network.heads, 0, features, items, self._reference, self._stage1.settings.model.decision)
+
+
+ADAPTERS: dict[str, Callable[[Stage1], Adapter]] = {"finetune": FineTuner}

@@ -1,0 +1,111 @@
+"""A stock Hugging Face encoder that reads packed texts and returns one vector a text."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+from transformers import AutoConfig, AutoModel, PreTrainedModel
+from transformers.utils import logging as transformers_logging
+
+from annoshot.datamodules.tokens import PADDING, PackedTexts, loading_encoder
+from annoshot.settings import ModelSettings
+
+# Architectures that take a block mask and restarted positions, and whether they count from the padding id.
+COUNTS_FROM_PADDING_ID = {
+    "bert": False,
+    "distilbert": False,
+    "electra": False,
+    "camembert": True,
+    "roberta": True,
+    "xlm-roberta": True,
+}
+
+
+class TextEncoder(nn.Module):
+    """Wraps a transformer with pooling. Other architectures than the packable ones get a text a row."""
+
+    def __init__(self, transformer: PreTrainedModel, pooling: str) -> None:
+        super().__init__()
+        if getattr(transformer, "pooler", None) is not None:
+            transformer.pooler = None  # It would get no gradient, which DDP refuses.
+        self.transformer = transformer.train()  # Models are loaded with dropout off.
+        self.pooling = pooling
+
+    @classmethod
+    def from_pretrained(cls, settings: ModelSettings) -> "TextEncoder":
+        """Loads `settings.encoder` in full precision."""
+        with loading_encoder(settings.encoder), _quiet_transformers():
+            config = AutoConfig.from_pretrained(settings.encoder, trust_remote_code=False)
+            if settings.dropout is not None:
+                rates = [key for key, value in config.to_dict().items() if "dropout" in key and value is not None]
+                config.update(dict.fromkeys(rates, settings.dropout))
+            transformer, report = AutoModel.from_pretrained(
+                settings.encoder, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            )
+            if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler")):
+                raise ValueError(f"Its weights lack {missing[0]}.")
+        return cls(transformer, settings.pooling)
+
+    @classmethod
+    def from_architecture(cls, config_json: str, pooling: str) -> "TextEncoder":
+        """Builds an untrained encoder from `architecture`, without the hub."""
+        config = AutoConfig.for_model(**json.loads(config_json))
+        return cls(AutoModel.from_config(config, dtype=torch.float32), pooling)
+
+    @property
+    def architecture(self) -> str:
+        """The transformer's configuration as JSON."""
+        return self.transformer.config.to_json_string()
+
+    @property
+    def width(self) -> int:
+        return int(self.transformer.config.hidden_size)
+
+    def forward(self, texts: PackedTexts) -> torch.Tensor:
+        """Returns features of shape (texts, width), in full precision."""
+        packable = self.transformer.config.model_type in COUNTS_FROM_PADDING_ID
+        states = self._packed_states(texts) if packable else self._unpacked_states(texts)
+        numbers = torch.arange(texts.text_count, device=states.device)
+        members = texts.text.flatten() == numbers[:, None]
+        if self.pooling == "first":
+            members = members & (texts.position.flatten() == 0)
+        # A product, unlike a scatter, adds in a fixed order on GPUs too.
+        with torch.autocast(states.device.type, enabled=False):
+            return members.float() @ states.flatten(0, 1).float() / members.sum(dim=1, keepdim=True)
+
+    def _packed_states(self, texts: PackedTexts) -> torch.Tensor:
+        config, dtype = self.transformer.config, self.transformer.dtype
+        first_position = config.pad_token_id + 1 if COUNTS_FROM_PADDING_ID[config.model_type] else 0
+        unrelated = texts.text[:, None, :, None] != texts.text[:, None, None, :]
+        # Only an additive mask means the same to every attention backend.
+        mask = torch.zeros_like(unrelated, dtype=dtype).masked_fill_(unrelated, torch.finfo(dtype).min)
+        states: torch.Tensor = self.transformer(
+            input_ids=texts.ids, attention_mask=mask, position_ids=texts.position + first_position
+        ).last_hidden_state
+        return states
+
+    def _unpacked_states(self, texts: PackedTexts) -> torch.Tensor:
+        """Encodes a text a row, then returns the states in the packed layout."""
+        real = texts.text != PADDING
+        places = texts.text[real], texts.position[real]
+        shape = texts.text_count, int(texts.position.max()) + 1
+        ids = texts.ids.new_full(shape, self.transformer.config.pad_token_id or 0)
+        mask = torch.zeros_like(ids)
+        ids[places], mask[places] = texts.ids[real], 1
+        states: torch.Tensor = self.transformer(input_ids=ids, attention_mask=mask).last_hidden_state
+        return states[texts.text, texts.position]
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Hides the load report, which only lists the unused pooler and language-model head."""
+    verbosity = transformers_logging.get_verbosity()
+    transformers_logging.set_verbosity_error()
+    transformers_logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    finally:
+        transformers_logging.set_verbosity(verbosity)
+        transformers_logging.set_tqdm_hook(None)

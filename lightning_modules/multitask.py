@@ -1,0 +1,130 @@
+"""Stage 1: one encoder and a head for each of a few annotators, trained together."""
+
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+import torch
+from lightning import LightningModule
+from torchmetrics import Metric
+
+from annoshot.datamodules import AnnotatorDataModule
+from annoshot.datamodules.batches import LabelledBatch, ValidationBatch
+from annoshot.errors import InputError, listing
+from annoshot.lightning_modules.decisions import predict
+from annoshot.lightning_modules.encoder import TextEncoder
+from annoshot.lightning_modules.heads import AnnotatorHeads
+from annoshot.lightning_modules.metrics import score_annotators
+from annoshot.lightning_modules.network import AnnotatorNetwork
+from annoshot.seeding import derive_seed
+from annoshot.settings import Settings
+
+CHECKPOINT_FORMAT = 1
+
+
+class GatheredFeatures(Metric):
+    """Features in fixed rows. Each rank fills its own, so the sum over ranks holds every text once."""
+
+    rows: torch.Tensor
+
+    def __init__(self, texts: int, width: int) -> None:
+        super().__init__()
+        self.add_state("rows", torch.zeros(texts, width), dist_reduce_fx="sum")
+
+    def update(self, rows: torch.Tensor, features: torch.Tensor) -> None:
+        self.rows[rows] = features[: len(rows)]
+
+    def compute(self) -> torch.Tensor:
+        return self.rows
+
+
+class MultiTaskModule(LightningModule):
+    """Learns the stage-1 annotators of `data`.
+
+    Logs `train/loss`, and after each validation `stage1/val_f1`, `val_mcc`, `val_auc`, `val_log_loss`,
+    `val_disparity` and `stage1_val_f1/NAME` for each annotator.
+    """
+
+    def __init__(self, settings: Settings, data: AnnotatorDataModule) -> None:
+        super().__init__()
+        self.settings = settings
+        self.data = data
+        encoder = TextEncoder.from_pretrained(settings.model)
+        shape = len(data.stage1), len(data.annotations.classes)
+        heads = AnnotatorHeads(*shape, encoder.width)
+        heads.initialise(data.plan.class_counts(*shape), derive_seed(settings.seed, "heads"))
+        self.network = AnnotatorNetwork(encoder, heads)
+        self._validation_items = data.annotations.items_in("val")
+        self._validation_features = GatheredFeatures(len(self._validation_items), encoder.width)
+        self._thresholds = [0.5] * len(data.stage1)
+
+    def training_step(self, batch: LabelledBatch) -> torch.Tensor:
+        loss = self.network.loss(batch)
+        self.log("train/loss", loss, prog_bar=True, batch_size=1)
+        return loss
+
+    def validation_step(self, batch: ValidationBatch) -> None:
+        self._validation_features.update(batch.rows, self.network.encoder(batch.texts))
+
+    def on_validation_epoch_end(self) -> None:
+        features = self._validation_features.compute()
+        self._validation_features.reset()
+        if self.trainer.sanity_checking:
+            return
+        scores = score_annotators(self._validation_predictions(features))
+        names = [self.data.tracked_names[name] for name in self.data.names(self.data.stage1[scores.index])]
+        logged = {f"stage1/val_{name}": scores[name].mean() for name in ("f1", "mcc", "auc", "log_loss")}
+        logged["stage1/val_disparity"] = scores["f1"].std(ddof=1)
+        logged |= {f"stage1_val_f1/{name}": f1 for name, f1 in zip(names, scores["f1"], strict=True)}
+        # Every rank holds the same values already; `max` leaves them exactly as they are.
+        self.log_dict(logged, sync_dist=True, reduce_fx="max")
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        stage1 = self.settings.stage1
+        # Lightning cannot clip gradients for a fused optimiser under mixed precision.
+        fused = not self.trainer.gradient_clip_val
+        optimizer = self.network.optimizer(stage1.lr, stage1.head_lr, stage1.weight_decay, fused)
+        self._peak_rates = [group["lr"] for group in optimizer.param_groups]
+        return optimizer
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        # The rate ignores the number of epochs, so an extended run equals one that was long from the start.
+        stage1 = self.settings.stage1
+        epochs_done = (self.global_step + 1) / self.data.plan.steps_per_epoch
+        if epochs_done < stage1.warmup_epochs:
+            factor = epochs_done / stage1.warmup_epochs
+        else:
+            factor = stage1.lr_decay ** (epochs_done - stage1.warmup_epochs)
+        for group, peak in zip(optimizer.param_groups, self._peak_rates, strict=True):
+            group["lr"] = peak * factor
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Adds all that prediction needs, as plain values that load with `weights_only=True`."""
+        checkpoint["annoshot"] = {
+            "format_version": CHECKPOINT_FORMAT,
+            "version": version("annoshot"),
+            "settings": self.settings.flat(),
+            "data_fingerprint": self.data.annotations.fingerprint,
+            "annotators": self.data.names(self.data.stage1),
+            "classes": list(self.data.annotations.classes),
+            "thresholds": self._thresholds,
+            "architecture": self.network.encoder.architecture,
+            "tokenizer": self.data.tokenizer.to_str(),
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        saved, annotators = checkpoint["annoshot"], self.data.names(self.data.stage1)
+        if saved["annotators"] != annotators:
+            raise InputError(
+                f"The checkpoint's heads belong to {listing(saved['annotators'])}, not {listing(annotators)}. "
+                "Set stage1.annotators to match."
+            )
+        self._thresholds = saved["thresholds"]
+
+    def _validation_predictions(self, features: torch.Tensor) -> pd.DataFrame:
+        items, labels, tables = self._validation_items, self.data.validation_labels, []
+        for head in range(len(self.data.stage1)):
+            table = predict(self.network.heads, head, features, items, items, self.settings.model.decision)
+            self._thresholds[head] = float(table["threshold"].iloc[0])
+            tables.append(labels[labels["annotator"] == head].join(table, on="item"))
+        return pd.concat(tables)

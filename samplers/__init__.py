@@ -1,0 +1,21 @@
+"""Which items a new annotator labels."""
+
+from annoshot.samplers.contract import Pool, Sampler
+from annoshot.samplers.paper import sample_balanced, sample_disagreement, sample_majority, sample_random
+
+SAMPLERS: dict[str, Sampler] = {
+    "random": sample_random,
+    "majority": sample_majority,
+    "disagreement": sample_disagreement,
+    "balanced": sample_balanced,
+}
+
+__all__ = [
+    "SAMPLERS",
+    "Pool",
+    "Sampler",
+    "sample_balanced",
+    "sample_disagreement",
+    "sample_majority",
+    "sample_random",
+]

@@ -1,0 +1,36 @@
+"""What every sampler is given and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The items that one new annotator could be asked about.
+
+    Attributes:
+        votes: Shape (items, classes). How many stage-1 annotators gave each class to each item.
+        ask: Returns the new annotator's labels for positions in the pool. Each one read is paid for.
+    """
+
+    votes: Indices
+    ask: Callable[[Indices], Indices]
+
+    def __post_init__(self) -> None:
+        if self.votes.ndim != 2 or (self.votes < 0).any():
+            raise ValueError("votes must be counts of shape (items, classes).")
+
+    def __len__(self) -> int:
+        return len(self.votes)
+
+
+class Sampler(Protocol):
+    """Picks `min(k, len(pool))` distinct positions in the pool. The same seed gives the same picks."""
+
+    def __call__(self, pool: Pool, k: int, seed: int) -> Indices: ...
