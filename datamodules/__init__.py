@@ -4,13 +4,7 @@ from annoshot.datamodules.annotations import Annotations
 from annoshot.datamodules.brexit import read_brexit
 from annoshot.datamodules.demo import simulate_demo
 from annoshot.datamodules.mfsc import read_mfsc
-from annoshot.datamodules.modules import (
-    CORPORA,
-    AnnotatorDataModule,
-    BrexitDataModule,
-    DemoDataModule,
-    MFSCDataModule,
-)
+from annoshot.datamodules.modules import CORPORA, AnnotatorDataModule, BrexitDataModule, DemoDataModule, MFSCDataModule
 
 __all__ = [
     "CORPORA",

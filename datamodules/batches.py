@@ -77,6 +77,13 @@ class TrainingBatches:
             for shard in range(self.rank, shards, self.world_size):
                 yield labelled_batch(self.tokens, self.plan, step, shard, shards)
 
+    def state_dict(self) -> dict[str, int]:
+        """Tells Lightning that mid-epoch resuming works. The step is all the state there is."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        pass
+
 
 @dataclass
 class ValidationBatches:

@@ -1,6 +1,7 @@
 """The Moral Foundations Subjective Corpus (Golazizian et al. 2024), in its release's layout."""
 
 import csv
+import dataclasses
 import io
 import re
 from collections.abc import Iterator
@@ -10,13 +11,7 @@ from typing import Any
 import pandas as pd
 
 from annoshot.datamodules.annotations import Annotations
-from annoshot.datamodules.releases import (
-    MAX_FILE_BYTES,
-    Release,
-    find_folders,
-    read_release_file,
-    yes_or_no,
-)
+from annoshot.datamodules.releases import MAX_FILE_BYTES, Release, find_folders, read_release_file, yes_or_no
 from annoshot.datamodules.splits import SPLITS
 from annoshot.errors import InputError, listing
 
@@ -54,11 +49,17 @@ def read_mfsc(path: str | Path, task: str | None = None) -> Annotations:
         for split in SPLITS
         for row in _read_file(annotator / f"{split}.csv", task)
     ]
-    return Annotations.from_frame(
-        pd.DataFrame(rows, columns=["item_id", "text", "label", "split", "annotator"]),
-        classes=(f"not {task}", task),
-        released_names=_RELEASED_NAMES,
-    )
+    table = pd.DataFrame(rows, columns=["item_id", "text", "label", "split", "annotator"])
+    annotations = Annotations.from_frame(table, classes=(f"not {task}", task), released_names=_RELEASED_NAMES)
+    return dataclasses.replace(annotations, notes=annotations.notes + _short_files(table))
+
+
+def _short_files(table: pd.DataFrame) -> tuple[str, ...]:
+    """A file cut between two rows is valid CSV. Everyone labelled nearly every post, so its size shows it."""
+    sizes = table.groupby(["annotator", "split"]).size()
+    short = sizes[sizes < 0.75 * sizes.groupby("split").transform("median")]
+    files = [f"{annotator}/{split}.csv" for annotator, split in short.index]
+    return (f"Far fewer rows than the other annotators have, so perhaps cut short: {listing(files)}",) if files else ()
 
 
 def _annotators_folder(path: str | Path, task: str | None) -> Path:

@@ -26,9 +26,7 @@ class Release:
     def fetch(self, mirror: str) -> Path:
         """Downloads the files that the cache lacks and returns their folder."""
         url = f"{mirror.rstrip('/')}/{self.repository}/{self.commit}/{self.folder}/"
-        cache = pooch.create(
-            pooch.os_cache("annoshot"), url, env="ANNOSHOT_CACHE", registry=self.checksums
-        )
+        cache = pooch.create(pooch.os_cache("annoshot"), url, env="ANNOSHOT_CACHE", registry=self.checksums)
         cache.path = folder = Path(cache.abspath, self.commit, self.folder)
         pooch.get_logger().setLevel("WARNING")
         try:

@@ -1,8 +1,10 @@
 """A stock Hugging Face encoder that reads packed texts and returns one vector a text."""
 
+import io
 import json
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stderr
 
 import torch
 from torch import nn
@@ -29,7 +31,7 @@ class TextEncoder(nn.Module):
     def __init__(self, transformer: PreTrainedModel, pooling: str) -> None:
         super().__init__()
         if getattr(transformer, "pooler", None) is not None:
-            transformer.pooler = None  # It would get no gradient, which DDP refuses.
+            transformer.register_module("pooler", None)  # It would get no gradient, which DDP refuses.
         self.transformer = transformer.train()  # Models are loaded with dropout off.
         self.pooling = pooling
 
@@ -57,7 +59,7 @@ class TextEncoder(nn.Module):
     @property
     def architecture(self) -> str:
         """The transformer's configuration as JSON."""
-        return self.transformer.config.to_json_string()
+        return str(self.transformer.config.to_json_string())
 
     @property
     def width(self) -> int:
@@ -103,9 +105,9 @@ def _quiet_transformers() -> Iterator[None]:
     """Hides the load report, which only lists the unused pooler and language-model head."""
     verbosity = transformers_logging.get_verbosity()
     transformers_logging.set_verbosity_error()
-    transformers_logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
-        yield
+        # Bars for downloading and loading are for people, not for a job's log file.
+        with nullcontext() if sys.stderr.isatty() else redirect_stderr(io.StringIO()):
+            yield
     finally:
         transformers_logging.set_verbosity(verbosity)
-        transformers_logging.set_tqdm_hook(None)

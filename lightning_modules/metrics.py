@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 SCORES = ("f1", "precision", "recall", "mcc", "auc", "log_loss")
+AVERAGES = ("f1_overall", "f1_mtl", "f1_fs", "disparity", "f1_worst", *SCORES[1:])
 _EPSILON = np.finfo(np.float64).eps
 
 

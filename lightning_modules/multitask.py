@@ -11,6 +11,7 @@ from torchmetrics import Metric
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.datamodules.batches import LabelledBatch, ValidationBatch
 from annoshot.errors import InputError, listing
+from annoshot.lightning_modules.checkpoints import CHECKPOINT_FORMAT
 from annoshot.lightning_modules.decisions import predict
 from annoshot.lightning_modules.encoder import TextEncoder
 from annoshot.lightning_modules.heads import AnnotatorHeads
@@ -18,8 +19,6 @@ from annoshot.lightning_modules.metrics import score_annotators
 from annoshot.lightning_modules.network import AnnotatorNetwork
 from annoshot.seeding import derive_seed
 from annoshot.settings import Settings
-
-CHECKPOINT_FORMAT = 1
 
 
 class GatheredFeatures(Metric):
@@ -57,6 +56,7 @@ class MultiTaskModule(LightningModule):
         self._validation_items = data.annotations.items_in("val")
         self._validation_features = GatheredFeatures(len(self._validation_items), encoder.width)
         self._thresholds = [0.5] * len(data.stage1)
+        self._validation_scores: dict[str, float] = {}
 
     def training_step(self, batch: LabelledBatch) -> torch.Tensor:
         loss = self.network.loss(batch)
@@ -69,15 +69,14 @@ class MultiTaskModule(LightningModule):
     def on_validation_epoch_end(self) -> None:
         features = self._validation_features.compute()
         self._validation_features.reset()
-        if self.trainer.sanity_checking:
-            return
         scores = score_annotators(self._validation_predictions(features))
         names = [self.data.tracked_names[name] for name in self.data.names(self.data.stage1[scores.index])]
         logged = {f"stage1/val_{name}": scores[name].mean() for name in ("f1", "mcc", "auc", "log_loss")}
         logged["stage1/val_disparity"] = scores["f1"].std(ddof=1)
         logged |= {f"stage1_val_f1/{name}": f1 for name, f1 in zip(names, scores["f1"], strict=True)}
+        self._validation_scores = {key: float(value) for key, value in logged.items()}
         # Every rank holds the same values already; `max` leaves them exactly as they are.
-        self.log_dict(logged, sync_dist=True, reduce_fx="max")
+        self.log_dict(self._validation_scores, sync_dist=True, reduce_fx="max")
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         stage1 = self.settings.stage1
@@ -108,6 +107,7 @@ class MultiTaskModule(LightningModule):
             "annotators": self.data.names(self.data.stage1),
             "classes": list(self.data.annotations.classes),
             "thresholds": self._thresholds,
+            "validation": self._validation_scores,
             "architecture": self.network.encoder.architecture,
             "tokenizer": self.data.tokenizer.to_str(),
         }
@@ -116,15 +116,17 @@ class MultiTaskModule(LightningModule):
         saved, annotators = checkpoint["annoshot"], self.data.names(self.data.stage1)
         if saved["annotators"] != annotators:
             raise InputError(
-                f"The checkpoint's heads belong to {listing(saved['annotators'])}, not {listing(annotators)}. "
+                f"The checkpoint's heads are for {listing(saved['annotators'])}, not {listing(annotators)}. "
                 "Set stage1.annotators to match."
             )
-        self._thresholds = saved["thresholds"]
+        self._thresholds, self._validation_scores = saved["thresholds"], saved["validation"]
 
     def _validation_predictions(self, features: torch.Tensor) -> pd.DataFrame:
-        items, labels, tables = self._validation_items, self.data.validation_labels, []
+        encoded = features.any(dim=1)  # A Trainer may limit the validation batches.
+        features, items = features[encoded], self._validation_items[encoded.cpu().numpy()]
+        labels, tables = self.data.validation_labels, []
         for head in range(len(self.data.stage1)):
             table = predict(self.network.heads, head, features, items, items, self.settings.model.decision)
             self._thresholds[head] = float(table["threshold"].iloc[0])
-            tables.append(labels[labels["annotator"] == head].join(table, on="item"))
+            tables.append(labels[labels["annotator"] == head].join(table, on="item", how="inner"))
         return pd.concat(tables)

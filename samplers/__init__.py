@@ -10,12 +10,4 @@ SAMPLERS: dict[str, Sampler] = {
     "balanced": sample_balanced,
 }
 
-__all__ = [
-    "SAMPLERS",
-    "Pool",
-    "Sampler",
-    "sample_balanced",
-    "sample_disagreement",
-    "sample_majority",
-    "sample_random",
-]
+__all__ = ["SAMPLERS", "Pool", "Sampler", "sample_balanced", "sample_disagreement", "sample_majority", "sample_random"]

@@ -22,7 +22,7 @@ class Interrupted(SystemExit):
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(128 + signal_number)
-        self.signal_name = signal.Signals(signal_number).name
+        self.signal = signal.Signals(signal_number)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -16,11 +16,9 @@ from annoshot.settings import Settings, walk
 Overrides = Iterable[str] | Mapping[str, Any]
 
 _DECLARED = {key: declared for key, declared, _ in walk(Settings())}
-_PRESETS = {
-    file.name.removesuffix(".yaml"): file
-    for file in resources.files("annoshot.configs").iterdir()
-    if file.name.endswith(".yaml")
-}
+_CONFIGS = resources.files("annoshot.configs")
+_PRESETS = {file.name.removesuffix(".yaml"): file for file in _CONFIGS.iterdir() if file.name.endswith(".yaml")}
+_TEMPLATES = {file.name: file for folder in ("sweeps", "slurm") for file in (_CONFIGS / folder).iterdir()}
 
 
 def preset_names() -> list[str]:
@@ -28,22 +26,38 @@ def preset_names() -> list[str]:
     return sorted(_PRESETS)
 
 
-def load_settings(source: str | Path = "demo", overrides: Overrides = ()) -> Settings:
+def shipped_names() -> list[str]:
+    """Returns the names of the sweep files and job scripts that ship with the package."""
+    return sorted(_TEMPLATES)
+
+
+def shipped_file(name: str) -> str:
+    """Returns the text of one of `shipped_names`."""
+    if name not in _TEMPLATES:
+        raise InputError(f"There is no template {name}. {suggest(name, shipped_names())}")
+    return _TEMPLATES[name].read_text(encoding="utf-8")
+
+
+def load_settings(source: Settings | str | Path = "demo", overrides: Overrides = ()) -> Settings:
     """Returns checked settings.
 
     Args:
-        source: A preset's name or a YAML file. A file may build on a preset with `base: NAME`.
+        source: A preset's name, a YAML file (which may extend a preset by `base: NAME`) or settings.
         overrides: `key=value` strings as on the command line, or values by dotted key.
 
     Raises:
         InputError: A key is unknown or a value is not allowed.
     """
     if isinstance(overrides, Mapping):
-        chosen = list(_dotted(overrides))
+        chosen = list(dotted(overrides))
     else:
         chosen = [_parse_override(override) for override in overrides]
-    merged = OmegaConf.structured(Settings(out=f"runs/{Path(source).stem}"))
-    for layer in (*_yaml_layers(str(source)), chosen):
+    if isinstance(source, Settings):
+        layers = [list(source.flat().items())]
+    else:
+        layers = [[("out", f"runs/{Path(source).stem}")], *_yaml_layers(str(source))]
+    merged = OmegaConf.structured(Settings)
+    for layer in (*layers, chosen):
         if any(key == "stage1.budget" for key, _ in layer):
             merged.stage1.annotators = None  # A later budget replaces earlier names.
         for key, value in layer:
@@ -72,9 +86,7 @@ def commented_yaml(settings: Settings) -> str:
 def _yaml_layers(source: str) -> list[list[tuple[str, Any]]]:
     file = _PRESETS.get(source) or Path(source).expanduser()
     if not file.is_file():
-        raise InputError(
-            f"{source} is neither a preset nor a YAML file. The presets are {listing(preset_names())}."
-        )
+        raise InputError(f"{source} is neither a preset nor a YAML file. The presets are {listing(preset_names())}.")
     try:
         content = yaml.safe_load(file.read_bytes())
     except (OSError, yaml.YAMLError) as error:
@@ -85,13 +97,14 @@ def _yaml_layers(source: str) -> list[list[tuple[str, Any]]]:
     base = content.pop("base", None)
     if base is not None and str(base) not in _PRESETS:
         raise InputError(f"base in {source} must name a preset. {suggest(str(base), preset_names())}")
-    return [*(_yaml_layers(base) if base else []), list(_dotted(content))]
+    return [*(_yaml_layers(base) if base else []), list(dotted(content))]
 
 
-def _dotted(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def dotted(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields the values of nested settings by dotted key."""
     for name, value in values.items():
         if isinstance(value, Mapping) and f"{prefix}{name}" not in _DECLARED.keys() - {"trainer"}:
-            yield from _dotted(value, f"{prefix}{name}.")
+            yield from dotted(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", str(value) if isinstance(value, Path) else value
 
@@ -129,4 +142,4 @@ def _assign(merged: Any, key: str, value: Any) -> None:
 def _trial_folder(out: Path) -> Path:
     """Gives each trial of a W&B sweep its own folder, the same on every rank and after a requeue."""
     sweep, trial = os.environ.get("WANDB_SWEEP_ID"), os.environ.get("WANDB_RUN_ID")
-    return out / sweep / trial if sweep and trial else out
+    return out / sweep / trial if sweep and trial and out.name != trial else out

@@ -108,13 +108,8 @@ class Settings:
     checkpoint: CheckpointSettings = field(default_factory=CheckpointSettings)
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
     trainer: dict[str, Any] = field(
-        default_factory=lambda: {
-            "accelerator": "auto",
-            "devices": "auto",
-            "num_nodes": "auto",
-            "precision": "auto",
-        },
-        metadata={"meaning": "Arguments of Lightning's Trainer"},
+        default_factory=lambda: {"accelerator": "auto", "devices": None, "num_nodes": None, "precision": "auto"},
+        metadata={"meaning": "Arguments of Lightning's Trainer; unset counts follow the launcher, else 1"},
     )
 
     def check(self) -> None:

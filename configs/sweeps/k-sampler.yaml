@@ -1,0 +1,19 @@
+# annoshot template k-sampler.yaml > sweep.yaml && wandb sweep --project annoshot sweep.yaml
+# How many labels to ask of a new annotator, and which.
+name: k-sampler
+program: annoshot
+method: grid
+metric:
+  name: val/f1_fs
+  goal: maximize
+parameters:
+  adapt.k:
+    values: [16, 32, 64, 128]
+  adapt.sampler:
+    values: [random, majority, disagreement, balanced]
+command:
+  - ${program}
+  - train
+  - brexit
+  - out=runs/sweeps
+  - ${args_no_hyphens}

@@ -1,0 +1,131 @@
+"""Writing and reading checkpoints, and keeping the best and the latest."""
+
+import math
+import pickle
+import time
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from annoshot.errors import InputError, Interrupted, first_line
+from annoshot.files import atomic_write
+from annoshot.processes import handle_stop_signals
+
+CHECKPOINT_FORMAT = 1
+
+
+def read_checkpoint(path: str | Path, verify: bool = True) -> dict[str, Any]:
+    """Maps a checkpoint into memory.
+
+    Args:
+        path: The file.
+        verify: Also read all of it to compare its checksums, which `torch.load` ignores.
+
+    Raises:
+        InputError: The file is missing, damaged or of an unknown format.
+    """
+    if not Path(path).is_file():
+        raise InputError(f"The checkpoint {path} does not exist.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if verify and archive.testzip():
+                raise zipfile.BadZipFile("a checksum does not match")
+        checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except (OSError, EOFError, RuntimeError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"The checkpoint {path} is damaged ({first_line(error)}). Restore it from a copy, "
+            "or choose another folder with out= to start again."
+        ) from error
+    if not isinstance(checkpoint, dict) or "annoshot" not in checkpoint:
+        raise InputError(f"{path} is not an annoshot checkpoint.")
+    if (found := checkpoint["annoshot"]["format_version"]) > CHECKPOINT_FORMAT:
+        raise InputError(f"{path} has format {found}, from a newer annoshot. Upgrade to read it.")
+    return checkpoint
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Replaces a checkpoint only once the new one is on disk, and never hides a failed write."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        with atomic_write(Path(path)) as file:
+            torch.save(checkpoint, file)
+
+
+class BestCheckpoint(Checkpoint):
+    """Keeps the weights with the best validation score.
+
+    The score is stored with those weights, so it stays true when the folder moves or a run is killed.
+    """
+
+    def __init__(self, path: Path, score: str) -> None:
+        self.monitor = f"stage1/val_{score}"
+        self.best_model_path = ""
+        self._path = path
+        self._sign = -1 if score == "log_loss" else 1
+        self._best = -math.inf
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.ckpt_path and self._path.exists():
+            self._best = self._score(read_checkpoint(self._path)["annoshot"]["validation"])
+            self.best_model_path = str(self._path)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.sanity_checking or trainer.state.fn != "fit":
+            return
+        score = self._score(trainer.callback_metrics)
+        # While the score is undefined, the latest weights stand in for the best.
+        if trainer.strategy.broadcast(score > self._best or self._best == -math.inf):
+            self._best = score
+            trainer.save_checkpoint(self._path, weights_only=True)
+            self.best_model_path = str(self._path)
+
+    def _score(self, validation: dict[str, Any]) -> float:
+        score = self._sign * float(torch.as_tensor(validation[self.monitor], dtype=torch.float32))
+        return -math.inf if math.isnan(score) else score
+
+
+class LatestCheckpoint(Callback):
+    """Saves all training state after each epoch, every so often within one, and on a stop signal."""
+
+    def __init__(self, path: Path, every_seconds: float) -> None:
+        self._path = path
+        self._every_seconds = every_seconds
+        self._signal = 0
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._saved_at = time.monotonic()
+        # Lightning's handler communicates, which can deadlock. After the fit it restores the earlier one.
+        handle_stop_signals(lambda number, _: setattr(self, "_signal", number))
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        # After an epoch's last batch, wait for its validation: resuming from here would skip it.
+        if not trainer.is_last_batch and (batch_idx + 1) % trainer.accumulate_grad_batches == 0:
+            self._save_if(trainer, time.monotonic() - self._saved_at >= self._every_seconds)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._save_if(trainer, due=True)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._signal:
+            raise Interrupted(self._signal)
+        for optimizer in trainer.optimizers:  # It is on disk, and adaptation needs the memory.
+            optimizer.state.clear()
+            optimizer.zero_grad()
+
+    def _save_if(self, trainer: Trainer, due: bool) -> None:
+        stop = self._signal
+        if trainer.world_size > 1:
+            wishes = torch.tensor([stop, due], device=trainer.strategy.root_device)
+            stop, due = trainer.strategy.reduce(wishes, reduce_op="max").tolist()
+        if stop or due:
+            trainer.save_checkpoint(self._path, weights_only=False)
+            self._saved_at = time.monotonic()
+        if stop:
+            raise Interrupted(stop)

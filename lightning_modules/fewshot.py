@@ -1,0 +1,80 @@
+"""One held-out annotator's few-shot run, and its record on disk."""
+
+import json
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from annoshot.files import write_text
+from annoshot.lightning_modules.adapters import Adapter, Stage1
+from annoshot.samplers import SAMPLERS
+from annoshot.seeding import derive_seed
+
+ADAPTATION_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """What adapting to one annotator read and predicted. Items are positions in the corpus.
+
+    Attributes:
+        origin: A digest of the weights, data and settings that it came from.
+        shots: The columns `item` and `label` of the labels that it trained on.
+        labels_read: Counts of the `shots`, further labels that the `oracle` saw, and `validation` labels.
+        predictions: Columns `item`, `probability`, `threshold` and `prediction`. Empty without shots.
+        curve: Scores by epoch.
+    """
+
+    origin: str
+    shots: dict[str, list[int]]
+    labels_read: dict[str, int]
+    predictions: dict[str, list[float]]
+    curve: list[dict[str, float]]
+    seconds: float
+    format_version: int = ADAPTATION_FORMAT
+
+    def save(self, path: Path) -> None:
+        write_text(path, json.dumps(asdict(self)))
+
+    @classmethod
+    def load(cls, path: Path, origin: str) -> "Adaptation | None":
+        """Returns the saved run if it came from this origin. Any other is simply worked out again."""
+        try:
+            saved = cls(**json.loads(path.read_bytes()))
+        except (FileNotFoundError, TypeError, ValueError):
+            return None
+        return saved if saved.origin == origin else None
+
+    def prediction_table(self) -> pd.DataFrame | None:
+        return pd.DataFrame(self.predictions).set_index("item") if self.predictions else None
+
+
+def adapt_annotator(stage1: Stage1, adapter: Adapter, annotator: int, origin: str) -> Adaptation:
+    """Picks k items, asks for their labels, adapts and predicts. Seeds follow the name, not the rank."""
+    started = time.perf_counter()
+    data, settings = stage1.data, stage1.settings
+    name, person = data.annotations.annotators[annotator], data.held_out_annotator(annotator)
+    sample = SAMPLERS[settings.adapt.sampler]
+    shots = person.shots(sample(person.pool, settings.adapt.k, derive_seed(settings.seed, "shots", name)))
+    predictions, curve = {}, []
+    if len(shots):
+        validation = person.read_validation() if settings.adapt.select_on_validation else None
+        test = data.annotations.labels_in("test")
+        items = np.union1d(data.annotations.items_in("val"), test["item"][test["annotator"] == annotator])
+        adapted = adapter(shots, validation, items, derive_seed(settings.seed, "adapt", name))
+        predictions, curve = _columns(adapted.predictions.reset_index(names="item")), adapted.curve
+    labels_read = {
+        "shots": len(shots),
+        "oracle": person.training_labels_read - len(shots),
+        "validation": person.validation_labels_read,
+    }
+    seconds = time.perf_counter() - started
+    return Adaptation(origin, _columns(shots[["item", "label"]]), labels_read, predictions, curve, seconds)
+
+
+def _columns(table: pd.DataFrame) -> dict[str, list[Any]]:
+    return {name: table[name].tolist() for name in table.columns}

@@ -1,0 +1,3 @@
+from annoshot.cli import main
+
+main()

@@ -1,0 +1,79 @@
+"""The command line. Each command is a thin call of a public function."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from annoshot import api
+from annoshot.errors import AnnoshotError, Interrupted
+from annoshot.presets import commented_yaml, load_settings, preset_names, shipped_file, shipped_names
+from annoshot.processes import handle_stop_signals
+
+_TAKES_SETTINGS: dict[str, Any] = {
+    "context_settings": {"ignore_unknown_options": True},
+    "epilog": f"\b\nPresets: {', '.join(preset_names())}.\nThe default is demo.",
+}
+_settings_argument = click.argument("words", nargs=-1, metavar="[PRESET|FILE.yaml] [KEY=VALUE]...")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="annoshot")
+def commands() -> None:
+    """Learn a few annotators, then adapt to each new one from a handful of labels."""
+
+
+@commands.command(**_TAKES_SETTINGS)
+@_settings_argument
+def train(words: tuple[str, ...]) -> None:
+    """Train both stages and print the scores.
+
+    Running the same command again continues the run. `annoshot settings` lists the keys.
+
+    \b
+    annoshot train
+    annoshot train brexit adapt.k=32 trainer.devices=4 out=runs/k32
+    """
+    handle_stop_signals(signal.SIG_IGN)  # Training has its own handlers. A late signal must not undo its exit.
+    api.train(*_source_and_overrides(words))
+
+
+@commands.command(**_TAKES_SETTINGS)
+@_settings_argument
+def settings(words: tuple[str, ...]) -> None:
+    """Check settings and print them as YAML, with their meanings."""
+    click.echo(commented_yaml(load_settings(*_source_and_overrides(words))))
+
+
+@commands.command(epilog=f"\b\nFiles: {', '.join(shipped_names())}.")
+@click.argument("name")
+def template(name: str) -> None:
+    """Print a W&B sweep file or the SLURM script."""
+    click.echo(shipped_file(name), nl=False)
+
+
+@commands.command()
+@click.argument("entity")
+@click.argument("project", default="annoshot")
+def dashboard(entity: str, project: str) -> None:
+    """Create a W&B dashboard for a project's runs and sweeps."""
+    click.echo(api.create_dashboard(entity, project))
+
+
+def _source_and_overrides(words: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    named = words and not words[0].startswith("-") and ("=" not in words[0] or Path(words[0]).is_file())
+    return (words[0], words[1:]) if named else ("demo", words)
+
+
+def main() -> None:
+    """Runs a command, turning failures that a user can act on into one message."""
+    try:
+        commands(prog_name="annoshot")
+    except AnnoshotError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(error.exit_code)
+    except Interrupted as stop:
+        click.echo(f"Stopped by {stop.signal.name}. Run the same command again to continue.", err=True)
+        raise

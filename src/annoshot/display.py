@@ -1,0 +1,125 @@
+"""What a run prints."""
+
+import math
+from typing import Any
+
+import rich
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import RichProgressBar
+from rich.box import SIMPLE_HEAD
+from rich.table import Column, Table
+from rich.text import Text
+
+from annoshot.datamodules import AnnotatorDataModule
+from annoshot.errors import listing
+from annoshot.lightning_modules.results import Results
+
+_MOST_ANNOTATORS = 30
+_SUMMARY_ROWS = {
+    "f1_overall": "F1, all annotators",
+    "f1_mtl": "F1, stage 1",
+    "f1_fs": "F1, few-shot",
+    "f1_worst": "F1, worst annotator",
+    "disparity": "Disparity",
+    "precision": "Precision",
+    "recall": "Recall",
+    "mcc": "MCC",
+    "auc": "AUC",
+    "log_loss": "Log loss",
+}
+_ANNOTATOR_COLUMNS = {"precision": "Prec.", "recall": "Rec.", "mcc": "MCC", "auc": "AUC", "log_loss": "Loss"}
+
+
+def say(message: str) -> None:
+    """Prints a line above any progress bar. Brackets in it stay brackets."""
+    rich.get_console().print(Text(message), soft_wrap=True)
+
+
+def show_plan(data: AnnotatorDataModule, hardware: str) -> None:
+    """Prints what was understood and what will be done."""
+    annotations, settings = data.annotations, data.settings
+    sizes = " / ".join(f"{len(annotations.items_in(split)):,}" for split in ("train", "val", "test"))
+    kind = "simulated annotators" if settings.data.corpus == "demo" else "annotators"
+    say(f"Data      {len(annotations.labels):,} labels from {len(annotations.annotators)} {kind}")
+    say(f"Texts     {sizes} for training / validation / test; positive class: {annotations.classes[1]}")
+    for note in annotations.notes:
+        say(f"Note      {note}")
+    if data.tokens.truncated:
+        say(f"Note      Texts cut to {data.tokens.lengths.max()} tokens: {data.tokens.truncated:,}")
+    say(f"Model     {settings.model.encoder} on {hardware}")
+    say(f"Stage 1   {listing(data.names(data.stage1))}")
+    if len(data.held_out):
+        adapt = settings.adapt
+        say(f"Few-shot  {listing(data.names(data.held_out))}")
+        say(f"Adapting  by {adapt.method}, from {adapt.k} labels each, {adapt.sampler} sampler")
+
+
+def show_results(results: Results) -> None:
+    """Prints the test scores beside the two baselines."""
+    metrics, console = results.metrics, rich.get_console()
+    console.print(_annotator_table(metrics))
+    console.print(_summary_table(metrics))
+    say(f"Worst annotator: {metrics['worst_annotator'] or 'undefined'}")
+    if left_out := [f"{name} for {count}" for name, count in metrics["undefined"].items() if count]:
+        say(f"Annotators left out of averages, as the score is undefined (n/a): {listing(left_out)}")
+    parts = [f"{count:,} {use.replace('_', ' ')}" for use, count in metrics["labels_used_for"].items() if count]
+    say(f"Labels used: {metrics['labels_used']:,} ({listing(parts)})")
+    say(f"Results of epoch {metrics['best_epoch']}, the best on validation, are in {results.folder}")
+
+
+class ProgressBar(RichProgressBar):
+    """Lightning's bar, counting epochs from one and without the logger's version."""
+
+    def get_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
+        return dict(trainer.progress_bar_metrics)
+
+    def _get_train_description(self, current_epoch: int) -> str:
+        return f"Epoch {current_epoch + 1}/{self.trainer.max_epochs}"
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._stop_progress()  # Lightning would leave it below the adaptation's bar.
+
+
+class EpochLines(Callback):
+    """Prints each epoch's validation scores, which also keeps a job's log file informative."""
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero and not trainer.sanity_checking:
+            f1, auc, loss = (
+                _number(float(trainer.callback_metrics[f"stage1/val_{name}"])) for name in ("f1", "auc", "log_loss")
+            )
+            say(f"Epoch {trainer.current_epoch + 1:<3} validation F1 {f1}, AUC {auc}, log loss {loss}")
+
+
+def _summary_table(metrics: dict[str, Any]) -> Table:
+    table = _table("Test split", f"Adapted (k = {metrics['k']})", "Unadapted (k = 0)", "Always positive")
+    models = metrics, metrics["baselines"]["unadapted"], metrics["baselines"]["always_positive"]
+    for key, title in _SUMMARY_ROWS.items():
+        style = "bold" if key == "f1_overall" else None
+        table.add_row(title, *(_number(model[key], "undefined") for model in models), style=style)
+    return table
+
+
+def _annotator_table(metrics: dict[str, Any]) -> Table:
+    table = _table("Annotator", "Stage", "F1", "F1\nk = 0", "F1\nall +", *_ANNOTATOR_COLUMNS.values())
+    annotators, baselines = metrics["annotators"], metrics["baselines"]
+    names = sorted(annotators, key=lambda name: annotators[name]["stage"], reverse=True)
+    if len(names) > _MOST_ANNOTATORS:
+        table.caption = f"The {_MOST_ANNOTATORS} lowest of {len(names)}. All are in metrics.json."
+        names = sorted(names, key=lambda name: annotators[name]["f1"] or 0)[:_MOST_ANNOTATORS]
+    for name in names:
+        scores = annotators[name]
+        f1s = [
+            model["annotators"][name]["f1"] for model in (metrics, baselines["unadapted"], baselines["always_positive"])
+        ]
+        table.add_row(Text(name), scores["stage"], *map(_number, [*f1s, *(scores[key] for key in _ANNOTATOR_COLUMNS)]))
+    return table
+
+
+def _table(first: str, *others: str) -> Table:
+    columns = (Column(title, justify="right", no_wrap=True) for title in others)
+    return Table(Column(first, overflow="fold"), *columns, box=SIMPLE_HEAD, padding=0 if len(others) > 4 else (0, 1))
+
+
+def _number(value: float | None, undefined: str = "n/a") -> str:
+    return undefined if value is None or math.isnan(value) else f"{value:.3f}"

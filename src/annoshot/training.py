@@ -1,0 +1,82 @@
+"""One run of both stages, from top to bottom."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from lightning import Callback
+
+from annoshot import display
+from annoshot.datamodules import CORPORA, Annotations, AnnotatorDataModule
+from annoshot.hardware import build_trainer, check_trainer_settings, describe_hardware, is_first_rank
+from annoshot.lightning_modules import FewShotAdaptation, MultiTaskModule, Results
+from annoshot.lightning_modules.checkpoints import BestCheckpoint, LatestCheckpoint
+from annoshot.run_folder import RunFolder
+from annoshot.settings import Settings
+from annoshot.tracking.logger import WandbTracker
+
+
+def run_training(settings: Settings, annotations: Annotations | None) -> Results:
+    """Trains, or continues, or finds the run finished. Every check comes before the first write."""
+    check_trainer_settings(settings.trainer)
+    data = AnnotatorDataModule(settings, annotations) if annotations else CORPORA[settings.data.corpus](settings)
+    folder = RunFolder(settings, data)
+    if results := folder.finished_results():
+        if is_first_rank():
+            display.show_results(results)
+            display.say("This run is already finished. Raise stage1.epochs to train on, or choose another out.")
+        return results
+
+    resumed_step = folder.resume_point()
+    module = MultiTaskModule(settings, data)
+    adaptation = FewShotAdaptation(settings)
+    callbacks: list[Callback] = [
+        LatestCheckpoint(folder.latest, settings.checkpoint.every_seconds),
+        BestCheckpoint(folder.best, settings.stage1.select_by),
+        display.EpochLines(),
+        adaptation,
+    ]
+    if settings.trainer.get("enable_progress_bar", True):
+        callbacks.append(display.ProgressBar())
+
+    with _quiet_lightning(), ExitStack() as stack:
+        trainer = build_trainer(
+            settings.trainer,
+            module.network.encoder.width,
+            callbacks=callbacks,
+            max_epochs=settings.stage1.epochs,
+            default_root_dir=folder.path,
+            logger=False,
+        )
+        if trainer.is_global_zero:
+            hardware = describe_hardware(trainer)
+            stack.enter_context(folder.claim(hardware))
+            display.show_plan(data, hardware)
+            if resumed_step is not None:
+                steps = data.plan.steps_per_epoch * settings.stage1.epochs
+                display.say(f"Resuming  from step {resumed_step} of {steps}")
+        if settings.tracking.mode != "disabled":
+            trainer.logger = stack.enter_context(WandbTracker(settings, data, folder.tracking_id, display.say))
+        trainer.fit(
+            module, datamodule=data, ckpt_path=None if resumed_step is None else folder.latest, weights_only=True
+        )
+        if trainer.is_global_zero:
+            display.show_results(adaptation.results)
+    return adaptation.results
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Hides Lightning's banners and tips, and keeps its warnings."""
+    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
+    for logger in loggers:
+        logger.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*LeafSpec.*")  # Between Lightning and torch
+            warnings.filterwarnings("ignore", ".*smaller than the logging interval.*")
+            yield
+    finally:
+        for logger, level in loggers.items():
+            logger.setLevel(level)

@@ -1,0 +1,1 @@
+"""Tiny encoders, corpora and servers for the tests."""

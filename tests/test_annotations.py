@@ -1,0 +1,83 @@
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from annoshot import InputError
+from annoshot.datamodules import Annotations, simulate_demo
+from annoshot.tables import read_csv, write_csv
+from support.corpora import label_rows
+
+
+def corpus(*rows):
+    return Annotations.from_frame(pd.DataFrame(rows, columns=["item_id", "text", "split", "annotator", "label"]))
+
+
+def test_without_published_splits_texts_are_split_80_10_10_by_seed():
+    rows = label_rows(200).drop(columns="split")
+    first, again, other = (Annotations.from_frame(rows, split_seed=seed).items for seed in (1, 1, 2))
+    assert first["split"].value_counts().to_dict() == {"train": 160, "val": 20, "test": 20}
+    assert first.equals(again) and not first.equals(other)
+
+
+@given(
+    st.lists(
+        st.tuples(st.text("aA bｂ", max_size=3), st.sampled_from(["train", "val", "test"])), min_size=1, max_size=25
+    ),
+    st.booleans(),
+)
+def test_no_text_is_in_two_splits(texts, published):
+    rows = pd.DataFrame(texts, columns=["text", "split"]).reset_index(names="item_id").assign(annotator="a", label=1)
+    items = Annotations.from_frame(rows if published else rows.drop(columns="split")).items
+    same_text = items["text"].map(lambda text: " ".join(text.replace("ｂ", "b").lower().split()))
+    assert len(items) == len(rows)
+    assert (items.groupby(same_text)["split"].nunique() == 1).all()
+
+
+def test_a_test_text_is_never_moved_into_training():
+    found = corpus(("1", "Same text", "train", "a", 0), ("2", "same  text", "test", "a", 1))
+    assert found.items["split"].tolist() == ["test", "test"]
+    assert found.notes == ("Items whose text is also in a later split, moved there: 1",)
+
+
+def test_missing_and_repeated_labels_are_counted():
+    found = corpus(("1", "x", "val", "a", 0), ("1", "x", "val", "a", 1), ("1", "x", "val", "b", None))
+    assert found.labels["label"].tolist() == [1] and found.annotators == ("a",)
+    assert [note[-1] for note in found.notes] == ["1", "1"]
+
+
+def test_the_fingerprint_follows_the_content_and_not_the_order_of_rows():
+    rows = label_rows()
+    fingerprint = Annotations.from_frame(rows).fingerprint
+    assert Annotations.from_frame(rows.sample(frac=1, random_state=0)).fingerprint == fingerprint
+    for change in ({"label": 1 - rows["label"]}, {"text": rows["text"] + "!"}, {"split": "val"}):
+        assert Annotations.from_frame(rows.assign(**change)).fingerprint != fingerprint
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (("1", "other", "val", "b", 0), "Item 1 has two different texts"),
+        (("2", "y", "dev", "a", 0), "not 'dev'"),
+        (("2", "y", "val", "a", 2), "class index from 0 to 1, not 2"),
+        (("2", None, "val", "a", 0), "Row 1 has no text"),
+    ],
+)
+def test_bad_rows_are_named(row, message):
+    with pytest.raises(InputError, match=message):
+        corpus(("1", "x", "val", "a", 0), row)
+
+
+def test_the_simulated_annotators_really_differ():
+    votes = simulate_demo().labels.pivot(index="item", columns="annotator", values="label")
+    differences = [(votes[a] != votes[b]).mean() for a in votes for b in votes if a < b]
+    assert min(differences) > 0.15
+
+
+@given(st.lists(st.text("=+-@'\t\n\", a07NA", min_size=1, max_size=5), min_size=1, max_size=6))
+def test_names_survive_a_csv_file_and_are_never_formulas(tmp_path_factory, names):
+    file = tmp_path_factory.getbasetemp() / "names.csv"
+    write_csv(file, pd.DataFrame({"annotator": names, "label": 1}))
+    assert read_csv(file)["annotator"].tolist() == names
+    for cell in pd.read_csv(file, dtype=str, keep_default_na=False)["annotator"]:
+        assert cell[0] not in "=@+-\t" or cell[1:].isdigit()

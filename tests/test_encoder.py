@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+import torch
+
+from annoshot import InputError
+from annoshot.datamodules.tokens import TokenTable, load_tokenizer
+from annoshot.lightning_modules.encoder import COUNTS_FROM_PADDING_ID, TextEncoder
+from annoshot.lightning_modules.heads import AnnotatorHeads
+from annoshot.settings import ModelSettings
+from support.corpora import label_rows
+from support.encoders import save_tiny_encoder
+
+TEXTS = [*label_rows(12, 1)["text"], "", "fix the logo " * 40]
+
+
+@pytest.mark.parametrize(
+    ("model_type", "backend"),
+    [(name, backend) for name in COUNTS_FROM_PADDING_ID for backend in ("sdpa", "eager")] + [("mpnet", "eager")],
+)
+@pytest.mark.parametrize("pooling", ["mean", "first"])
+def test_packed_texts_give_the_outputs_and_gradients_of_separate_ones(tmp_path, model_type, backend, pooling):
+    folder = str(save_tiny_encoder(tmp_path, model_type, initializer_range=0.3))
+    encoder = TextEncoder.from_pretrained(ModelSettings(folder, pooling, dropout=0))
+    encoder.transformer.set_attn_implementation(backend)
+    tokenizer = load_tokenizer(folder, 512)
+    packed = encoder(TokenTable(tokenizer, TEXTS).pack(np.arange(len(TEXTS))))
+    states = [encoder.transformer(torch.tensor([tokenizer.encode(text).ids]))[0][0] for text in TEXTS]
+    separate = torch.stack([state.mean(dim=0) if pooling == "mean" else state[0] for state in states])
+    torch.testing.assert_close(packed, separate, atol=1e-5, rtol=1e-5)
+    direction = torch.randn(packed.shape)
+    # This also fails if any parameter, such as a pooler's, gets no gradient.
+    gradients = [torch.autograd.grad(output, list(encoder.parameters()), direction) for output in (packed, separate)]
+    torch.testing.assert_close(*gradients, atol=2e-4, rtol=1e-3)
+
+
+def test_a_bfloat16_checkpoint_is_loaded_in_full_precision_with_dropout_on(tmp_path):
+    encoder = TextEncoder.from_pretrained(ModelSettings(str(save_tiny_encoder(tmp_path, dtype=torch.bfloat16))))
+    assert {parameter.dtype for parameter in encoder.parameters()} == {torch.float32}
+    assert all(module.training for module in encoder.modules())
+
+
+@pytest.mark.parametrize("lost", ["config.json", "model.safetensors", "tokenizer*"])
+def test_an_incomplete_encoder_folder_is_one_clear_error(tmp_path, lost):
+    for file in save_tiny_encoder(tmp_path).glob(lost):
+        file.unlink()
+    with pytest.raises(InputError, match="Cannot load model.encoder"):
+        load_tokenizer(str(tmp_path), 64)
+        TextEncoder.from_pretrained(ModelSettings(str(tmp_path)))
+
+
+def test_heads_start_at_their_base_rates_and_a_newcomer_at_their_mean():
+    heads = AnnotatorHeads(2, 3, 4)
+    heads.initialise(np.array([[89, 9, 0], [0, 0, 0]]), seed=0)
+    assert heads.probabilities(torch.zeros(1, 4), 0)[0] == pytest.approx(np.array([90, 10, 1]) / 101)
+    torch.nn.init.normal_(heads.offset)
+    features = torch.randn(1, 4)
+    mean = heads(features.repeat(2, 1), torch.tensor([0, 1])).mean(dim=0, keepdim=True)
+    torch.testing.assert_close(heads.mean_head()(features, torch.tensor([0])), mean)
