@@ -96,7 +96,8 @@ def test_an_outage_loses_nothing(settings, logged_in, fails_after_runs, capsys):
     output = capsys.readouterr().out
     assert output.index("F1, all annotators") < output.index("Going offline")  # Training did not wait.
     runs = offline_runs(results.folder)
-    assert [run["job_type"] for run in runs] == ["train"] * (1 - fails_after_runs) + ["adapt"] * 3
+    assert [run["job_type"] for run in runs] == ["train", "adapt", "adapt", "adapt"]
+    assert summary(runs[0]["history"])["annotators.nrows"] == 6
 
 
 def test_an_agent_drives_a_sweep_of_two_rank_trials(tiny, server, tmp_path):
@@ -130,7 +131,9 @@ def test_the_dashboard_is_saved_with_charts_of_keys_that_are_logged(settings, se
     charted |= {column["accessor"] for panel in panels for column in panel.get("columns", [])}
     runs = offline_runs(train(settings("tracking.mode=offline")).folder)
     logged = {key for run in runs for key in summary(run["history"])}
-    logged |= {f"summary:{key}" for key in logged} | {f"config:{key}.value" for key in runs[0]["config"]}
+    logged |= {f"summary:{key}" for key in logged} | {
+        "config:" + ".".join([key.split(".")[0], "value", *key.split(".")[1:]]) for key in runs[0]["config"]
+    }
     assert len(charted) > 12 and charted <= logged, charted - logged
 
 

@@ -27,6 +27,12 @@ _DEFAULTS = {"log_every_n_steps": 5, "num_sanity_val_steps": 0, "enable_model_su
 _NARROWEST_FOR_CPU_BF16 = 256  # Below this, the casts cost more than the products gain.
 
 
+class _SlurmTasks(SLURMEnvironment):
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        """Allows `srun --ntasks`, which Lightning refuses. `build_trainer` checks the job's shape."""
+
+
 def check_trainer_settings(chosen: dict[str, Any]) -> None:
     """Refuses keys that Lightning does not know or that annoshot sets itself, and mistyped values."""
     known = inspect.signature(Trainer).parameters
@@ -98,7 +104,7 @@ def _launcher() -> tuple[Any, dict[str, int] | None]:
     if SLURMEnvironment.detect() and int(variables["SLURM_NTASKS"]) > 1 and not in_batch_script:
         nodes = int(variables.get("SLURM_STEP_NUM_NODES", variables.get("SLURM_NNODES", 1)))
         shape = {"devices": int(variables["SLURM_NTASKS"]) // nodes, "num_nodes": nodes}
-        return SLURMEnvironment(auto_requeue=False), shape
+        return _SlurmTasks(auto_requeue=False), shape
     return LightningEnvironment(), None
 
 

@@ -8,7 +8,7 @@ import lightning
 from lightning.pytorch.strategies import DDPStrategy
 
 from annoshot import load_settings
-from annoshot.datamodules import BrexitDataModule
+from annoshot.datamodules import MFSCDataModule
 from annoshot.lightning_modules import FewShotAdaptation, MultiTaskModule, adaptation
 
 TIMEOUT_SECONDS = 3
@@ -32,7 +32,7 @@ def slowly(stage1, adapter, annotator, origin, adapt=adaptation.adapt_annotator)
 if __name__ == "__main__":
     adaptation.adapt_annotator = slowly
     settings = load_settings("brexit", sys.argv[1:])
-    data, callback = BrexitDataModule(settings), FewShotAdaptation(settings)
+    data, callback = MFSCDataModule(settings), FewShotAdaptation(settings)
     trainer = lightning.Trainer(
         max_epochs=2,
         accelerator="cpu",

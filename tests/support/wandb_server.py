@@ -53,6 +53,8 @@ class WandbServer(ThreadingHTTPServer):
         if operation == "CreateRunFiles":
             files = [{"name": name, "uploadUrl": f"{self.url}/upload"} for name in variables["files"]]
             return {"createRunFiles": {"runID": "r", "uploadHeaders": [], "files": files}}
+        if operation == "ArtifactType":
+            return {"project": {"artifact": None}}
         if operation == "CreateArtifact":
             artifact = {"id": "a", "state": "COMMITTED", "artifactSequence": {"latestArtifact": None}}
             return {"createArtifact": {"artifact": artifact}}
@@ -103,13 +105,8 @@ def offline_runs(out):
     for file in sorted(out.glob("wandb/offline-run-*/*.wandb"), key=lambda file: file.stat().st_mtime):
         dump = subprocess.run([BIN / "wandb", "leet", "inspect", "--json", file], capture_output=True, check=True)
         records = [json.loads(line) for line in dump.stdout.splitlines()]
-        records = [record.get("record", record) for record in records]
         if opened := [record["run"] for record in records if "run" in record]:
-            history = [_values(record["history"]["item"]) for record in records if "history" in record]
-            config = _values(opened[0]["config"]["update"])
+            history = [record["history"]["item"] for record in records if "history" in record]
+            config = opened[0]["config"]["update"]
             runs.append(opened[0] | {"config": config, "history": history, "folder": file.parent})
     return runs
-
-
-def _values(items):
-    return {item.get("key") or ".".join(item["nested_key"]): json.loads(item["value_json"]) for item in items}

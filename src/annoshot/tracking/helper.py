@@ -13,7 +13,7 @@ from annoshot.errors import first_line
 from annoshot.processes import handle_stop_signals
 
 # Inside a sweep these would force every new run to be the trial's own.
-_TRIAL_VARIABLES = ("WANDB_RUN_ID", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH", "WANDB_SERVICE")
+_TRIAL_VARIABLES = ("WANDB_RUN_ID", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH")
 _SERVER_SECONDS = 15
 
 
@@ -23,7 +23,7 @@ class Session:
     def __init__(
         self, folder: str, run_id: str, mode: str, project: str, entity: str | None, config: dict[str, Any]
     ) -> None:
-        self._folder, self._config = Path(folder), config
+        self._folder, self._run_id, self._config = Path(folder), run_id, config
         self._name = self._folder.resolve().name
         self._place: dict[str, Any] = {"project": project, "entity": entity}
         self._place["group"] = os.environ.get("WANDB_RUN_GROUP") or run_id
@@ -39,7 +39,12 @@ class Session:
 
     def table(self, rows: list[dict[str, Any]]) -> None:
         table = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
-        self._run.log({"annotators": table})
+        try:
+            self._run.log({"annotators": table})  # Unlike scalars, a table needs an answer from the server.
+        except wandb.Error as error:
+            self._go_offline(error)
+            self._run = self._open(self._run_id, self._name, "train", self._config)
+            self.table(rows)
 
     def adaptation(self, **adaptation: Any) -> None:
         self._adaptations.append(adaptation)
@@ -102,6 +107,7 @@ class Session:
             raise error
         _tell(f"Going offline: {first_line(error)} `wandb sync` can upload the runs in {self._folder}/wandb")
         self._mode = "offline"
+        wandb.teardown()  # Frees the run's id.
 
 
 def _choose_mode(asked: str) -> Literal["online", "offline", "disabled"]:
@@ -127,6 +133,7 @@ def _tell(message: str) -> None:
 def main() -> None:
     """Relays messages until the last one, or until the training process is gone."""
     handle_stop_signals(signal.SIG_IGN)
+    os.environ.pop("WANDB_SERVICE", None)  # An agent's service could not be restarted after an outage.
     messages = (json.loads(line) for line in sys.stdin if line.endswith("\n"))
     try:
         session = Session(**next(messages)[1])

@@ -159,14 +159,19 @@ class WandbTracker(Logger):
                 self._report(f"W&B       {line.decode().strip()}")
 
     def _config(self) -> dict[str, Any]:
-        """Returns the settings without paths or private names. Keys are dotted, as a sweep's are."""
+        """Returns the settings without paths or private names. They are nested, as charts expect."""
         data, encoder = self._data, Path(self._settings.model.encoder)
         config = {key: value for key, value in self._settings.flat().items() if not key.startswith(_STAYS_LOCAL)}
-        return config | {
+        config |= {
             "model.encoder": encoder.name if encoder.exists() else self._settings.model.encoder,
             "stage1.annotators": [data.tracked_names[name] for name in data.names(data.stage1)],
             "budget": len(data.stage1) / len(data.annotations.annotators),
         }
+        nested: dict[str, Any] = {}
+        for key, value in config.items():
+            section, _, name = key.rpartition(".")
+            (nested.setdefault(section, {}) if section else nested)[name] = value
+        return nested
 
 
 def _write(helper: "subprocess.Popen[bytes]", message: bytes) -> None:
