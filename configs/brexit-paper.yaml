@@ -17,6 +17,7 @@ stage1:
   lr_decay: 1
   imbalance: sampling
   select_by: f1
+  calibrate: false
 adapt:
   method: finetune
   sampler: random

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from annoshot.datamodules.splits import SPLITS, canonical, draw_splits, separate_splits
+from annoshot.datamodules.splits import SPLITS, draw_splits, separate_splits
 from annoshot.errors import InputError, listing
+from annoshot.texts import canonical
 
 Indices = NDArray[np.int64]
 
@@ -112,7 +113,7 @@ def _item_table(rows: pd.DataFrame, split_seed: int) -> tuple[pd.DataFrame, int]
     """Returns one row per item, and how many items changed split to keep their text in one."""
     columns = [name for name in ("item_id", "text", "split") if name in rows]
     seen = rows[columns].drop_duplicates().sort_values(columns, ignore_index=True)
-    text_keys = canonical(seen["text"])
+    text_keys = seen["text"].map(canonical)
     texts_per_id = text_keys.groupby(seen["item_id"]).nunique()
     if (texts_per_id > 1).any():
         raise InputError(f"Item {texts_per_id.idxmax()} has two different texts. Give each text its own id.")

@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from annoshot.datamodules.annotations import Annotations
-from annoshot.datamodules.releases import Release, find_folders, read_release_file, yes_or_no
+from annoshot.datamodules.releases import Release, find_folders
 from annoshot.errors import InputError, listing, suggest
+from annoshot.records import reading, yes_or_no
 
 TASKS = ("hate", "offensive", "aggressive")
 RELEASE = Release(
@@ -50,12 +51,8 @@ def read_brexit(path: str | Path, task: str = "hate") -> Annotations:
 
 def _read_part(folder: Path, part: str, task: str) -> Iterator[tuple[Any, ...]]:
     file = folder / f"HS-Brexit_{part}.json"
-    try:
-        entries = json.loads(read_release_file(file))
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{file} is cut short or is not JSON (line {error.lineno}). Restore it from the release."
-        ) from error
+    with reading(file, whole=True):
+        entries = json.loads(file.read_text(encoding="utf-8-sig"))
     if not isinstance(entries, dict) or not entries:
         raise InputError(f"{file} holds no items. It must be a JSON object with an entry for each.")
     for number, entry in entries.items():

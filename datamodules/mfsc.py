@@ -1,22 +1,19 @@
 """The Moral Foundations Subjective Corpus (Golazizian et al. 2024), in its release's layout."""
 
-import csv
 import dataclasses
-import io
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from annoshot.datamodules.annotations import Annotations
-from annoshot.datamodules.releases import MAX_FILE_BYTES, Release, find_folders, read_release_file, yes_or_no
+from annoshot.datamodules.releases import Release, find_folders
 from annoshot.datamodules.splits import SPLITS
 from annoshot.errors import InputError, listing
+from annoshot.records import read_records, reading, yes_or_no
 
 _RELEASED_NAMES = [str(number) for number in range(24)]
-_HEADER = re.compile(r"^.*\btext[_ ]id\b.*$", re.IGNORECASE | re.MULTILINE)
 
 
 def release(task: str) -> Release:
@@ -81,46 +78,14 @@ def _annotators_folder(path: str | Path, task: str | None) -> Path:
 
 def _read_file(file: Path, task: str) -> list[tuple[Any, ...]]:
     """Returns the id, text and label of each row. `aggrement` reflects everyone's labels and stays unread."""
-    rows = _rows(file)
-    _, header = next(rows)
-    names = [_column_key(name) for name in header]
-    if unclear := [name for name in ("text_id", "text", task) if names.count(_column_key(name)) != 1]:
-        raise InputError(f"{file} needs exactly one column named {listing(unclear)}. It has {listing(header)}.")
-    item, text, label = (names.index(_column_key(name)) for name in ("text_id", "text", task))
-    labelled = []
-    for line, cells in rows:
-        where = f"Line {line} of {file}"
-        if len(cells) != len(header):
-            raise InputError(
-                f"{where} has {len(cells)} fields, not {len(header)}: the file is cut short or damaged. "
-                "Restore it from the release."
-            )
-        if not cells[item].strip():
-            raise InputError(f"{where} has no text_id.")
-        labelled.append((cells[item].strip(), cells[text].strip(), yes_or_no(cells[label], where)))
-    if not labelled:
+    rows = []
+    with reading(file, whole=True):
+        for record in read_records(file, "text_id", full_rows=True):
+            if not rows and (missing := [name for name in ("text", task) if not record.has(name)]):
+                raise InputError(f"{file} has no column named {listing(missing)}. It has {listing(record.values)}.")
+            if not (item_id := record.text("text_id").strip()):
+                raise InputError(f"{record.where} has no text_id.")
+            rows.append((item_id, record.text("text").strip(), yes_or_no(record.text(task), record.where)))
+    if not rows:
         raise InputError(f"{file} has a header but no rows. Restore it from the release.")
-    return labelled
-
-
-def _rows(file: Path) -> Iterator[tuple[int, list[str]]]:
-    """Yields the header and each row that is not blank, with its line number."""
-    content = read_release_file(file)
-    header = _HEADER.search(content)
-    if header is None:
-        raise InputError(f"{file} is empty or has no header with text_id. Restore it from the release.")
-    lines_above = content.count("\n", 0, header.start())
-    csv.field_size_limit(MAX_FILE_BYTES)
-    delimiter = max(",;\t", key=header[0].count)
-    reader = csv.reader(io.StringIO(content[header.start() :]), delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        yield from ((lines_above + reader.line_num, cells) for cells in reader if "".join(cells).strip())
-    except csv.Error as error:
-        raise InputError(
-            f"{file} is cut short or damaged at line {lines_above + reader.line_num} ({error}). "
-            "Restore it from the release."
-        ) from error
-
-
-def _column_key(name: str) -> str:
-    return name.strip().casefold().replace(" ", "_")
+    return rows

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,6 +44,7 @@ class AnnotatorDataModule(LightningDataModule):
         self.training_labels = self._stage1_labels("train")
         self.validation_labels = self._stage1_labels("val")
         self._check_stage1_labels()
+        self._validation_items = annotations.items_in("val")
         self.plan = TrainingPlan(
             self.training_labels,
             settings.stage1.batch_size,
@@ -67,12 +69,12 @@ class AnnotatorDataModule(LightningDataModule):
 
     def held_out_annotator(self, annotator: int) -> HeldOutAnnotator:
         """Returns a fresh door to one annotator's labels."""
-        training, validation = (self.annotations.labels_in(split) for split in ("train", "val"))
-        return HeldOutAnnotator(
-            training[training["annotator"] == annotator],
-            validation[validation["annotator"] == annotator],
-            self._stage1_votes,
-        )
+        training, validation = (self._labels_of(annotator, split) for split in ("train", "val"))
+        return HeldOutAnnotator(training, validation, self._stage1_votes)
+
+    def items_to_predict(self, annotator: int) -> Indices:
+        """Returns the validation items, and the test items that this annotator labelled."""
+        return np.union1d(self._validation_items, self._labels_of(annotator, "test")["item"])
 
     def train_dataloader(self) -> TrainingBatches:
         trainer = self.trainer
@@ -89,12 +91,20 @@ class AnnotatorDataModule(LightningDataModule):
 
     def val_dataloader(self) -> ValidationBatches:
         rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        return ValidationBatches(self.tokens, self.annotations.items_in("val"), rank, world_size)
+        return ValidationBatches(self.tokens, self._validation_items, rank, world_size)
 
     @cached_property
     def _stage1_votes(self) -> Indices:
         shape = len(self.annotations.items), len(self.annotations.classes)
         return count_pairs(self.plan.item, self.plan.label, shape)
+
+    @cached_property
+    def _label_rows(self) -> dict[Any, Any]:
+        labels = self.annotations.labels
+        return labels.groupby(["annotator", self.annotations.items["split"].to_numpy()[labels["item"]]]).indices
+
+    def _labels_of(self, annotator: int, split: str) -> pd.DataFrame:
+        return self.annotations.labels.iloc[self._label_rows.get((annotator, split), [])]
 
     def _stage1_labels(self, split: str) -> pd.DataFrame:
         labels = self.annotations.labels_in(split)

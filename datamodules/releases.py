@@ -8,9 +8,7 @@ import pooch
 
 from annoshot.errors import InputError, listing
 
-MAX_FILE_BYTES = 256 * 2**20
 _SEARCH_DEPTH = 3
-_YES_OR_NO = {"0": 0, "0.0": 0, "no": 0, "false": 0, "1": 1, "1.0": 1, "yes": 1, "true": 1, "": None}
 
 
 @dataclass(frozen=True)
@@ -55,23 +53,3 @@ def find_folders(path: str | Path, pattern: str) -> list[Path]:
         if matches := sorted(root.glob("*/" * depth + pattern)):
             return matches
     return []
-
-
-def read_release_file(file: Path) -> str:
-    """Returns a file's text."""
-    try:
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{file} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB a file.")
-        return file.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}. Restore it from the release.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{file} is cut short or is not UTF-8. Restore it, or save it as UTF-8.") from error
-
-
-def yes_or_no(cell: str, where: str) -> int | None:
-    """Returns a binary label's class index, or None for an empty cell."""
-    try:
-        return _YES_OR_NO[cell.strip().casefold()]
-    except KeyError:
-        raise InputError(f"{where} has the label {cell!r}. A label must be 0, 1 or empty.") from None

@@ -8,11 +8,6 @@ from annoshot.seeding import random_stream
 SPLITS = ("train", "val", "test")
 
 
-def canonical(texts: "pd.Series[str]") -> "pd.Series[str]":
-    """Returns keys that are equal for texts that differ only in case, spacing or Unicode form."""
-    return texts.str.normalize("NFKC").str.casefold().str.split().str.join(" ")
-
-
 def draw_splits(text_keys: "pd.Series[str]", seed: int) -> "pd.Series[str]":
     """Splits the distinct texts 80/10/10."""
     text_number, distinct = pd.factorize(text_keys, sort=True)

@@ -15,15 +15,16 @@ import torch.distributed
 from lightning import Callback, LightningModule, Trainer
 
 from annoshot.errors import AnnoshotError, InputError
-from annoshot.lightning_modules.adapters import ADAPTERS, Stage1
-from annoshot.lightning_modules.checkpoints import BestCheckpoint, read_checkpoint
+from annoshot.lightning_modules.adapters import ADAPTERS
+from annoshot.lightning_modules.checkpoints import BestCheckpoint, read_checkpoint, weights_digest, weights_under
 from annoshot.lightning_modules.evaluation import evaluate
+from annoshot.lightning_modules.export import export_panel
 from annoshot.lightning_modules.fewshot import Adaptation, adapt_annotator
 from annoshot.lightning_modules.multitask import MultiTaskModule
 from annoshot.lightning_modules.results import Results, scalars
+from annoshot.lightning_modules.stage1 import Stage1
 from annoshot.settings import Settings
 
-_MIXED_PRECISION = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 _PATIENCE = timedelta(days=24)  # The longest that fits 32-bit milliseconds.
 
 
@@ -51,43 +52,48 @@ class FewShotAdaptation(Callback):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._folder = Path(settings.out)
+        self._own_best = self._folder / "checkpoints" / "best.ckpt"
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not isinstance(pl_module, MultiTaskModule):
             raise InputError(f"FewShotAdaptation needs a MultiTaskModule, not {type(pl_module).__name__}.")
         self._module = pl_module
         if stage == "fit" and _monitoring_checkpoint(trainer) is None:
-            path = self._folder / "checkpoints" / "best.ckpt"
-            trainer.callbacks.append(BestCheckpoint(path, self._settings.stage1.select_by))  # type: ignore[attr-defined]
+            saver = BestCheckpoint(self._own_best, self._settings.stage1.select_by)
+            trainer.callbacks.append(saver)  # type: ignore[attr-defined]
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        data = self._module.data
+        data, settings, path = self._module.data, self._settings, self._best_path(trainer)
         with _all_ranks_finish(trainer):
-            stage1, best_epoch = self._best_stage1(trainer)
-            origin = _origin(stage1)
+            best, network = read_checkpoint(path), copy.deepcopy(self._module.network)
+            network.load_state_dict(weights_under(best, "network."))
+            network.to(trainer.strategy.root_device)  # Lightning has moved the module to the CPU by now.
+            stage1 = Stage1.prepare(network, data, settings, trainer.precision)
+            origin = _origin(weights_digest(best), stage1)
             self._adapt_own_share(trainer, stage1, origin)
         with _all_ranks_finish(trainer):
             if trainer.is_global_zero:
                 adaptations = {annotator: self._saved(annotator, origin) for annotator in data.held_out}
-                facts = {"epochs": trainer.max_epochs, "best_epoch": best_epoch, "k": self._settings.adapt.k}
+                export_panel(self._folder, stage1, path, weights_digest(best), adaptations)
+                facts = {"epochs": trainer.max_epochs, "best_epoch": best["epoch"] + 1, "k": settings.adapt.k}
                 evaluate(self._folder, stage1, adaptations, facts)
         self.results = Results.load(self._folder)
         if trainer.is_global_zero:
-            for logger in trainer.loggers:
-                logger.log_metrics(scalars(self.results.metrics, data.tracked_names), trainer.global_step)
-                if isinstance(logger, ResultsLogger):
-                    by_name = dict(zip(data.names(data.held_out), adaptations.values(), strict=True))
-                    logger.log_results(self.results, by_name)
+            self._log(trainer, adaptations)
 
-    def _best_stage1(self, trainer: Trainer) -> tuple[Stage1, int]:
-        network, epoch = copy.deepcopy(self._module.network), trainer.current_epoch
-        # There is no best checkpoint if the Trainer never validated.
+    def _best_path(self, trainer: Trainer) -> Path:
         if path := getattr(_monitoring_checkpoint(trainer), "best_model_path", ""):
-            best = read_checkpoint(path)
-            network.load_state_dict({key.removeprefix("network."): value for key, value in best["state_dict"].items()})
-            epoch = best["epoch"] + 1
-        network.to(trainer.strategy.root_device)  # Lightning has moved the module to the CPU by now.
-        return Stage1(network, self._module.data, self._settings, _MIXED_PRECISION.get(trainer.precision)), epoch
+            return Path(path)
+        trainer.save_checkpoint(self._own_best, weights_only=True)  # The Trainer never validated.
+        return self._own_best
+
+    def _log(self, trainer: Trainer, adaptations: dict[int, Adaptation]) -> None:
+        data = self._module.data
+        by_name = {data.annotations.annotators[annotator]: run for annotator, run in adaptations.items()}
+        for logger in trainer.loggers:
+            logger.log_metrics(scalars(self.results.metrics, data.tracked_names), trainer.global_step)
+            if isinstance(logger, ResultsLogger):
+                logger.log_results(self.results, by_name)
 
     def _adapt_own_share(self, trainer: Trainer, stage1: Stage1, origin: str) -> None:
         share = stage1.data.held_out[trainer.global_rank :: trainer.world_size]
@@ -112,14 +118,12 @@ def _monitoring_checkpoint(trainer: Trainer) -> Any:
     return next((saver for saver in trainer.checkpoint_callbacks if getattr(saver, "monitor", None)), None)
 
 
-def _origin(stage1: Stage1) -> str:
-    """Digests what an adaptation depends on. The heads stand for the encoder that they were trained with."""
+def _origin(weights: str, stage1: Stage1) -> str:
+    """Digests all that an adaptation depends on."""
     settings = stage1.settings
-    choices = settings.seed, settings.adapt, settings.model, settings.stage1.lr, settings.stage1.weight_decay
-    digest = hashlib.sha256(repr((choices, stage1.data.annotations.fingerprint)).encode())
-    for weights in stage1.network.heads.state_dict().values():
-        digest.update(weights.float().cpu().numpy().tobytes())
-    return digest.hexdigest()[:16]
+    inherited = settings.stage1.lr, settings.stage1.weight_decay, settings.stage1.calibrate
+    causes = weights, stage1.data.annotations.fingerprint, settings.seed, settings.adapt, settings.model, inherited
+    return hashlib.sha256(repr(causes).encode()).hexdigest()[:16]
 
 
 @contextmanager

@@ -10,29 +10,15 @@ import pandas as pd
 import torch
 from lightning.fabric.utilities import move_data_to_device
 
-from annoshot.datamodules import AnnotatorDataModule
+from annoshot.bayes.posterior import Posterior
 from annoshot.datamodules.annotations import Indices
 from annoshot.datamodules.batches import labelled_batch
 from annoshot.datamodules.plan import TrainingPlan
-from annoshot.lightning_modules.decisions import predict
+from annoshot.lightning_modules.decisions import decide, predict
 from annoshot.lightning_modules.metrics import score_annotators
 from annoshot.lightning_modules.network import AnnotatorNetwork
-from annoshot.settings import Settings
-
-
-@dataclass(frozen=True)
-class Stage1:
-    """What adaptation starts from. Adapters leave `network` as it is."""
-
-    network: AnnotatorNetwork
-    data: AnnotatorDataModule
-    settings: Settings
-    mixed_precision: torch.dtype | None
-
-    def autocast(self) -> torch.autocast:
-        """Returns the precision that the fit used."""
-        enabled = self.mixed_precision is not None
-        return torch.autocast(self.network.device.type, self.mixed_precision, enabled=enabled)
+from annoshot.lightning_modules.precision import autocast
+from annoshot.lightning_modules.stage1 import Stage1
 
 
 @dataclass(frozen=True)
@@ -59,7 +45,7 @@ class FineTuner:
     def __init__(self, stage1: Stage1) -> None:
         self._stage1 = stage1
         self._encoder = copy.deepcopy(stage1.network.encoder)
-        self._reference = stage1.data.annotations.items_in("val")
+        self._reference = stage1.reference
 
     def __call__(self, shots: pd.DataFrame, validation: pd.DataFrame | None, items: Indices, seed: int) -> Adapted:
         start, settings = self._stage1.network, self._stage1.settings
@@ -67,7 +53,7 @@ class FineTuner:
         self._encoder.load_state_dict(start.encoder.state_dict())
         network = AnnotatorNetwork(self._encoder, start.heads.mean_head()).train()
         optimizer = network.optimizer(adapt.lr or settings.stage1.lr, adapt.head_lr, settings.stage1.weight_decay)
-        scaler = torch.GradScaler(network.device.type, enabled=self._stage1.mixed_precision == torch.float16)
+        scaler = torch.GradScaler(network.device.type, enabled=self._stage1.precision == "16-mixed")
         plan = TrainingPlan(shots, adapt.batch_size, seed)
         curve, best_f1, best_weights = [], -math.inf, None
         for epoch in range(adapt.epochs):
@@ -93,7 +79,7 @@ class FineTuner:
         step: int,
     ) -> torch.Tensor:
         batch = move_data_to_device(labelled_batch(self._stage1.data.tokens, plan, step), network.device)
-        with self._stage1.autocast():
+        with autocast(network.device, self._stage1.precision):
             loss = network.loss(batch)
         scaler.scale(loss).backward()
         scaler.step(optimizer)
@@ -102,9 +88,22 @@ class FineTuner:
         return loss.detach()
 
     def _predict(self, network: AnnotatorNetwork, items: Indices) -> pd.DataFrame:
-        with self._stage1.autocast():
-            features = network.features(self._stage1.data.tokens, items)
+        with autocast(network.device, self._stage1.precision):
+            features = network.encoder.encode(self._stage1.data.tokens, items)
         return predict(network.heads, 0, features, items, self._reference, self._stage1.settings.model.decision)
 
 
-ADAPTERS: dict[str, Callable[[Stage1], Adapter]] = {"finetune": FineTuner}
+class BayesianAdapter:
+    """Updates the prior over the frozen features. It has nothing to choose, so it needs no validation."""
+
+    def __init__(self, stage1: Stage1) -> None:
+        self._stage1 = stage1
+
+    def __call__(self, shots: pd.DataFrame, validation: pd.DataFrame | None, items: Indices, seed: int) -> Adapted:
+        stage1 = self._stage1
+        posterior = Posterior.fit(stage1.design[shots["item"].to_numpy()], shots["label"].to_numpy())
+        probability = posterior.probability(stage1.design[items])
+        return Adapted(decide(probability, items, stage1.reference, stage1.settings.model.decision), curve=[])
+
+
+ADAPTERS: dict[str, Callable[[Stage1], Adapter]] = {"finetune": FineTuner, "bayes": BayesianAdapter}

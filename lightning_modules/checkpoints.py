@@ -1,5 +1,6 @@
 """Writing and reading checkpoints, and keeping the best and the latest."""
 
+import hashlib
 import math
 import pickle
 import time
@@ -12,7 +13,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from annoshot.errors import InputError, Interrupted, first_line
+from annoshot.errors import InputError, Interrupted, first_line, refuse_newer_format
 from annoshot.files import atomic_write
 from annoshot.processes import handle_stop_signals
 
@@ -43,9 +44,20 @@ def read_checkpoint(path: str | Path, verify: bool = True) -> dict[str, Any]:
         ) from error
     if not isinstance(checkpoint, dict) or "annoshot" not in checkpoint:
         raise InputError(f"{path} is not an annoshot checkpoint.")
-    if (found := checkpoint["annoshot"]["format_version"]) > CHECKPOINT_FORMAT:
-        raise InputError(f"{path} has format {found}, from a newer annoshot. Upgrade to read it.")
+    refuse_newer_format(path, checkpoint["annoshot"]["format_version"], CHECKPOINT_FORMAT)
     return checkpoint
+
+
+def weights_under(checkpoint: dict[str, Any], prefix: str) -> dict[str, torch.Tensor]:
+    """Returns the state of one part of the module."""
+    state = checkpoint["state_dict"]
+    return {key.removeprefix(prefix): weights for key, weights in state.items() if key.startswith(prefix)}
+
+
+def weights_digest(checkpoint: dict[str, Any]) -> str:
+    """Identifies trained weights. The heads stand for the encoder that they were trained with."""
+    heads = weights_under(checkpoint, "network.heads.").values()
+    return hashlib.sha256(b"".join(weights.float().numpy().tobytes() for weights in heads)).hexdigest()[:16]
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -1,44 +1,36 @@
-"""From probabilities to yes or no, without reading a label."""
+"""Tables of probabilities and the decisions that follow from them."""
 
 import numpy as np
 import pandas as pd
 import torch
 
+from annoshot.bayes.posterior import Floats
+from annoshot.bayes.thresholds import choose_threshold
 from annoshot.datamodules.annotations import Indices
 from annoshot.errors import AnnoshotError
-from annoshot.lightning_modules.heads import AnnotatorHeads, Probabilities
+from annoshot.lightning_modules.heads import AnnotatorHeads
 
 POSITIVE = 1
 
 
-def choose_threshold(unlabelled: Probabilities, rule: str) -> float:
-    """Returns the probability above which to say yes, given those of some texts that were not trained on.
-
-    Saying yes to the m likeliest texts has an expected F1 of about 2 Σ(top m) / (m + Σ all), and one
-    more yes pays while its probability is above half of that.
-    """
-    if rule == "half":
-        return 0.5
-    hits = np.cumsum(np.sort(unlabelled)[::-1])
-    return float(np.max(hits / (np.arange(1, len(hits) + 1) + hits[-1])))
-
-
-def predict(
-    heads: AnnotatorHeads, head: int, features: torch.Tensor, items: Indices, reference: Indices, rule: str
-) -> pd.DataFrame:
-    """Returns `probability`, `threshold` and `prediction` under one head, indexed by item.
+def decide(probability: Floats, items: Indices, reference: Indices, rule: str) -> pd.DataFrame:
+    """Returns `probability`, `threshold` and `prediction`, indexed by item.
 
     Args:
-        heads: The trained heads.
-        head: Which of them.
-        features: One row per item.
+        probability: One annotator's chance of a yes for each item.
         items: Sorted positions in the corpus.
         reference: Those of the items whose probabilities set the threshold.
         rule: The setting `model.decision`.
     """
-    probability = heads.probabilities(features, head)[:, POSITIVE]
     if not np.isfinite(probability).all():
         raise AnnoshotError("Training diverged: the model's outputs are not numbers. Lower the learning rate.")
     threshold = choose_threshold(probability[np.searchsorted(items, reference)], rule)
     prediction = (probability > threshold).astype(np.int64)
     return pd.DataFrame({"probability": probability, "threshold": threshold, "prediction": prediction}, index=items)
+
+
+def predict(
+    heads: AnnotatorHeads, head: int, features: torch.Tensor, items: Indices, reference: Indices, rule: str
+) -> pd.DataFrame:
+    """Returns `decide`'s table under one head, from one row of features per item."""
+    return decide(heads.probabilities(features, head)[:, POSITIVE], items, reference, rule)

@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stderr
 
 import torch
+from lightning.fabric.utilities import move_data_to_device
 from torch import nn
 from transformers import AutoConfig, AutoModel, PreTrainedModel
+from transformers.initialization import no_init_weights
 from transformers.utils import logging as transformers_logging
 
-from annoshot.datamodules.tokens import PADDING, PackedTexts, loading_encoder
+from annoshot.datamodules.annotations import Indices
+from annoshot.datamodules.tokens import PADDING, PackedTexts, TokenTable, loading_encoder
 from annoshot.settings import ModelSettings
 
 # Architectures that take a block mask and restarted positions, and whether they count from the padding id.
@@ -51,10 +54,13 @@ class TextEncoder(nn.Module):
         return cls(transformer, settings.pooling)
 
     @classmethod
-    def from_architecture(cls, config_json: str, pooling: str) -> "TextEncoder":
-        """Builds an untrained encoder from `architecture`, without the hub."""
-        config = AutoConfig.for_model(**json.loads(config_json))
-        return cls(AutoModel.from_config(config, dtype=torch.float32), pooling)
+    def from_weights(cls, architecture: str, pooling: str, weights: dict[str, torch.Tensor]) -> "TextEncoder":
+        """Rebuilds a trained encoder without the hub."""
+        with no_init_weights():
+            transformer = AutoModel.from_config(AutoConfig.for_model(**json.loads(architecture)), dtype=torch.float32)
+        encoder = cls(transformer, pooling)
+        encoder.load_state_dict(weights, assign=True)
+        return encoder
 
     @property
     def architecture(self) -> str:
@@ -76,6 +82,17 @@ class TextEncoder(nn.Module):
         # A product, unlike a scatter, adds in a fixed order on GPUs too.
         with torch.autocast(states.device.type, enabled=False):
             return members.float() @ states.flatten(0, 1).float() / members.sum(dim=1, keepdim=True)
+
+    @torch.no_grad()
+    def encode(self, tokens: TokenTable, items: Indices) -> torch.Tensor:
+        """Encodes any number of items with dropout off, and returns shape (items, width)."""
+        was_training, device = self.training, self.transformer.device
+        self.eval()
+        features = torch.empty(len(items), self.width, device=device)
+        for rows in tokens.inference_groups(items):
+            features[rows] = self(move_data_to_device(tokens.pack(items[rows]), device))
+        self.train(was_training)
+        return features
 
     def _packed_states(self, texts: PackedTexts) -> torch.Tensor:
         config, dtype = self.transformer.config, self.transformer.dtype

@@ -6,31 +6,32 @@ from typing import Any
 import pandas as pd
 
 from annoshot.datamodules import AnnotatorDataModule
-from annoshot.lightning_modules.adapters import Stage1
 from annoshot.lightning_modules.decisions import predict
 from annoshot.lightning_modules.fewshot import Adaptation
 from annoshot.lightning_modules.results import save_results
+from annoshot.lightning_modules.stage1 import Stage1
+
+
+def prediction_tables(stage1: Stage1, adaptations: dict[int, Adaptation]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Returns the rows of `predictions.csv`, with and without adaptation."""
+    data, heads, rule = stage1.data, stage1.network.heads, stage1.settings.model.decision
+    head_of, mean_head = {annotator: head for head, annotator in enumerate(data.stage1)}, heads.mean_head()
+    adapted, unadapted = [], []
+    for _, labels in data.annotations.labels_in("val", "test").groupby("annotator"):
+        annotator = labels["annotator"].iloc[0]
+        items = data.items_to_predict(annotator)
+        own_heads, head = (heads, head_of[annotator]) if annotator in head_of else (mean_head, 0)
+        before = predict(own_heads, head, stage1.features[items], items, stage1.reference, rule)
+        after = None if annotator in head_of else adaptations[annotator].prediction_table()
+        labels = labels.assign(stage="mtl" if annotator in head_of else "fs")
+        unadapted.append(labels.join(before, on="item"))
+        adapted.append(labels.join(before if after is None else after, on="item"))
+    columns = ["item_id", "annotator", "stage", "split", "label", "prediction", "probability"]
+    return _named(data, pd.concat(adapted))[columns], _named(data, pd.concat(unadapted))[columns]
 
 
 def evaluate(folder: Path, stage1: Stage1, adaptations: dict[int, Adaptation], facts: dict[str, Any]) -> None:
     """Saves the predictions with and without adaptation, their scores, and the labels that they cost."""
-    data, heads, rule = stage1.data, stage1.network.heads, stage1.settings.model.decision
-    items, reference = data.annotations.items_in("val", "test"), data.annotations.items_in("val")
-    with stage1.autocast():
-        features = stage1.network.features(data.tokens, items)
-    newcomer = predict(heads.mean_head(), 0, features, items, reference, rule)
-    head_of = {annotator: head for head, annotator in enumerate(data.stage1)}
-    adapted, unadapted = [], []
-    for _, labels in data.annotations.labels_in("val", "test").groupby("annotator"):
-        annotator = labels["annotator"].iloc[0]
-        if annotator in head_of:
-            before = after = predict(heads, head_of[annotator], features, items, reference, rule)
-        else:
-            own = adaptations[annotator].prediction_table()
-            before, after = newcomer, newcomer if own is None else own
-        labels = labels.assign(stage="mtl" if annotator in head_of else "fs")
-        unadapted.append(labels.join(before, on="item"))
-        adapted.append(labels.join(after, on="item"))
     shots = pd.DataFrame(
         [
             (item, annotator, label)
@@ -40,13 +41,9 @@ def evaluate(folder: Path, stage1: Stage1, adaptations: dict[int, Adaptation], f
         columns=["item", "annotator", "label"],
         dtype=int,
     )
-    columns = ["item_id", "annotator", "stage", "split", "label", "prediction", "probability"]
+    shots = _named(stage1.data, shots)[["item_id", "annotator", "label"]]
     save_results(
-        folder,
-        _named(data, pd.concat(adapted))[columns],
-        _named(data, pd.concat(unadapted))[columns],
-        _named(data, shots)[["item_id", "annotator", "label"]],
-        facts | _label_budget(data, adaptations),
+        folder, *prediction_tables(stage1, adaptations), shots, facts | _label_budget(stage1.data, adaptations)
     )
 
 

@@ -2,15 +2,15 @@
 
 import json
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from annoshot.files import write_text
-from annoshot.lightning_modules.adapters import Adapter, Stage1
+from annoshot.lightning_modules.adapters import Adapter
+from annoshot.lightning_modules.stage1 import Stage1
 from annoshot.samplers import SAMPLERS
 from annoshot.seeding import derive_seed
 
@@ -58,13 +58,14 @@ def adapt_annotator(stage1: Stage1, adapter: Adapter, annotator: int, origin: st
     started = time.perf_counter()
     data, settings = stage1.data, stage1.settings
     name, person = data.annotations.annotators[annotator], data.held_out_annotator(annotator)
+    design, reference = stage1.design[person.pool_items], stage1.design[stage1.reference]
+    pool = replace(person.pool, design=design, reference=reference, rounds=settings.adapt.rounds)
     sample = SAMPLERS[settings.adapt.sampler]
-    shots = person.shots(sample(person.pool, settings.adapt.k, derive_seed(settings.seed, "shots", name)))
+    shots = person.shots(sample(pool, settings.adapt.k, derive_seed(settings.seed, "shots", name)))
     predictions, curve = {}, []
     if len(shots):
-        validation = person.read_validation() if settings.adapt.select_on_validation else None
-        test = data.annotations.labels_in("test")
-        items = np.union1d(data.annotations.items_in("val"), test["item"][test["annotator"] == annotator])
+        chooses_epoch = settings.adapt.select_on_validation and settings.adapt.method == "finetune"
+        validation, items = person.read_validation() if chooses_epoch else None, data.items_to_predict(annotator)
         adapted = adapter(shots, validation, items, derive_seed(settings.seed, "adapt", name))
         predictions, curve = _columns(adapted.predictions.reset_index(names="item")), adapted.curve
     labels_read = {

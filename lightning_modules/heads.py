@@ -1,13 +1,10 @@
 """One linear classifier per annotator, as a shared part plus their own offset."""
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
+from annoshot.bayes.posterior import Floats
 from annoshot.datamodules.annotations import Indices
-
-Probabilities = NDArray[np.float64]
 
 
 class AnnotatorHeads(nn.Module):
@@ -34,14 +31,27 @@ class AnnotatorHeads(nn.Module):
         head.bias.copy_(self.bias.mean(dim=0))
         return head
 
+    @torch.no_grad()
+    def log_odds_weights(self) -> tuple[Floats, Floats]:
+        """Returns each head's weights and bias for the log-odds of the positive class."""
+        weights, bias = ((part[:, 1] - part[:, 0]).cpu().double() for part in (self.shared + self.offset, self.bias))
+        return weights.numpy(), bias.numpy()
+
+    @torch.no_grad()
+    def rescale(self, scale: float, shifts: Floats) -> None:
+        """Multiplies all logits, then adds each head's shift to the positive class's."""
+        for parameter in self.parameters():
+            parameter.mul_(scale)
+        self.bias[:, 1] += torch.from_numpy(shifts).to(self.bias)
+
     def forward(self, features: torch.Tensor, annotator: torch.Tensor) -> torch.Tensor:
         """Returns logits of shape (labels, classes) from each label's features and head number."""
         weights = self.shared + self.offset.index_select(0, annotator)
         return (weights * features[:, None]).sum(dim=2) + self.bias.index_select(0, annotator)
 
     @torch.no_grad()
-    def probabilities(self, features: torch.Tensor, annotator: int) -> Probabilities:
+    def probabilities(self, features: torch.Tensor, annotator: int) -> Floats:
         """Returns one annotator's class probabilities for every text, of shape (texts, classes)."""
         heads = torch.full((len(features),), annotator, device=features.device)
-        probabilities: Probabilities = self(features, heads).cpu().double().softmax(dim=1).numpy()
+        probabilities: Floats = self(features, heads).cpu().double().softmax(dim=1).numpy()
         return probabilities

@@ -3,12 +3,9 @@
 from collections.abc import Iterable
 
 import torch
-from lightning.fabric.utilities import move_data_to_device
 from torch import nn
 
-from annoshot.datamodules.annotations import Indices
 from annoshot.datamodules.batches import LabelledBatch
-from annoshot.datamodules.tokens import TokenTable
 from annoshot.lightning_modules.encoder import TextEncoder
 from annoshot.lightning_modules.heads import AnnotatorHeads
 
@@ -31,17 +28,6 @@ class AnnotatorNetwork(nn.Module):
         torch.manual_seed(batch.seed)
         logits = self.heads(self.encoder(batch.texts).index_select(0, batch.text), batch.annotator)
         return nn.functional.cross_entropy(logits, batch.label, reduction="sum") * batch.label_weight
-
-    @torch.no_grad()
-    def features(self, tokens: TokenTable, items: Indices) -> torch.Tensor:
-        """Encodes these items with dropout off, and returns shape (items, width)."""
-        was_training = self.training
-        self.eval()
-        features = torch.empty(len(items), self.encoder.width, device=self.device)
-        for rows in tokens.inference_groups(items):
-            features[rows] = self.encoder(move_data_to_device(tokens.pack(items[rows]), self.device))
-        self.train(was_training)
-        return features
 
     def optimizer(self, lr: float, head_lr: float | None, weight_decay: float, fused: bool = True) -> torch.optim.AdamW:
         """Returns AdamW that spares biases and norms from decay."""

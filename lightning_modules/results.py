@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from annoshot.errors import InputError, first_line
+from annoshot.errors import InputError, first_line, refuse_newer_format
 from annoshot.files import write_text
 from annoshot.lightning_modules.metrics import AVERAGES, always_positive, summarise
 from annoshot.tables import read_csv, write_csv
@@ -45,8 +45,7 @@ class Results:
                 f"Cannot read {METRICS} and {PREDICTIONS} in {folder} ({first_line(error)}). "
                 f"Delete {METRICS} if it is there, and run the training command again to rebuild them."
             ) from error
-        if (found := metrics["format_version"]) > METRICS_FORMAT:
-            raise InputError(f"{folder / METRICS} has format {found}, from a newer annoshot. Upgrade to read it.")
+        refuse_newer_format(folder / METRICS, metrics["format_version"], METRICS_FORMAT)
         return cls(folder, metrics, predictions)
 
 

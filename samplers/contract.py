@@ -7,6 +7,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from annoshot.bayes.posterior import Design
+
 Indices = NDArray[np.int64]
 
 
@@ -17,10 +19,16 @@ class Pool:
     Attributes:
         votes: Shape (items, classes). How many stage-1 annotators gave each class to each item.
         ask: Returns the new annotator's labels for positions in the pool. Each one read is paid for.
+        design: The items as the Bayesian model sees them. Only `informative` needs this and the rest.
+        reference: Likewise, unlabelled texts of the kind that will be predicted.
+        rounds: How many times the annotator can be sent a batch.
     """
 
     votes: Indices
     ask: Callable[[Indices], Indices]
+    design: Design | None = None
+    reference: Design | None = None
+    rounds: int = 1
 
     def __post_init__(self) -> None:
         if self.votes.ndim != 2 or (self.votes < 0).any():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from annoshot.lightning_modules.decisions import choose_threshold
+from annoshot.bayes.thresholds import choose_threshold
 from annoshot.lightning_modules.metrics import always_positive, score_annotators, summarise
 
 COLUMNS = ["annotator", "label", "prediction", "probability"]

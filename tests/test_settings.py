@@ -63,7 +63,7 @@ def test_a_budget_replaces_a_presets_names():
         ("stage1.budget=50", "at most 1"),
         ("stage1.annotators=[]", "filled in"),
         ("stage1.annotators=[a", "brackets"),
-        ("adapt.sampler=best", "one of random, majority"),
+        ("adapt.sampler=best", "one of informative, random"),
     ],
 )
 def test_mistakes_are_named(override, message):

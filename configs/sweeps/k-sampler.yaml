@@ -10,7 +10,7 @@ parameters:
   adapt.k:
     values: [16, 32, 64, 128]
   adapt.sampler:
-    values: [random, majority, disagreement, balanced]
+    values: [informative, random, majority, disagreement, balanced]
 command:
   - ${program}
   - train

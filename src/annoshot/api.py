@@ -1,5 +1,6 @@
 """The functions behind the commands. Each imports the heavy libraries only when it is called."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,8 +9,11 @@ from annoshot.processes import supervised
 from annoshot.settings import Settings
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from annoshot.datamodules import Annotations
     from annoshot.lightning_modules import Results
+    from annoshot.onboarding.profiles import Profile
 
 
 def train(
@@ -32,6 +36,78 @@ def train(
         from annoshot.training import run_training
 
         return run_training(chosen, annotations)
+
+
+def select(
+    run: str | Path,
+    annotator: str,
+    k: int = 16,
+    *,
+    out: str | Path,
+    texts: str | Path | None = None,
+    text_column: str = "text",
+    id_column: str | None = None,
+) -> "pd.DataFrame":
+    """Writes the k items that would teach the run most about a person, and returns them.
+
+    A later call builds on their answers so far and never repeats an item.
+
+    Args:
+        run: A finished run's folder.
+        annotator: The person's name.
+        k: How many items. Fewer are written if fewer are left.
+        out: Ends in `.csv`, `.xlsx`, or `.json` for Label Studio.
+        texts: A file of unlabelled texts to choose from, in place of the run's training texts.
+        text_column: The column of that file that holds the texts.
+        id_column: The one that holds their ids, if it is not `item_id`, `id` or `text_id`.
+    """
+    from annoshot.onboarding.run import TrainedRun
+    from annoshot.onboarding.selection import select_items
+
+    source = None if texts is None else Path(texts)
+    return select_items(TrainedRun(run), annotator.strip(), k, Path(out), source, text_column, id_column)
+
+
+def adapt(run: str | Path, answers: str | Path, annotator: str | None = None) -> "list[Profile]":
+    """Adds the people in a filled file to a run, and describes each. Nobody else's predictions change.
+
+    Args:
+        run: A finished run's folder.
+        answers: A file from `select` with some labels filled in, or Label Studio's export of one.
+        annotator: Whose answers they are, if the file does not say.
+    """
+    from annoshot.onboarding.answers import add_answers
+    from annoshot.onboarding.run import TrainedRun
+
+    return add_answers(TrainedRun(run), Path(answers), annotator and annotator.strip())
+
+
+def predict(
+    run: str | Path,
+    texts: str | Path,
+    *,
+    out: str | Path,
+    annotators: Sequence[str] | None = None,
+    jury: bool = False,
+    text_column: str = "text",
+    id_column: str | None = None,
+) -> int:
+    """Writes what each annotator would say about each text of a file, and returns the number of texts.
+
+    For texts in memory, use `annoshot.onboarding.prediction.Predictor`.
+
+    Args:
+        run: A finished run's folder.
+        texts: CSV, TSV, xlsx, JSON, JSON Lines, or a `.txt` file with a text a line.
+        out: A CSV file.
+        annotators: Names. None means everyone whom the run knows.
+        jury: Write one row a text for them together, with the share who would say yes.
+        text_column: The column that holds the texts.
+        id_column: The one that holds their ids, if it is not `item_id`, `id` or `text_id`.
+    """
+    from annoshot.onboarding.prediction import Predictor
+
+    return Predictor(run, annotators, jury).write(Path(texts), Path(out), text_column, id_column)
 
 
 def create_dashboard(entity: str, project: str = "annoshot") -> str:

@@ -1,5 +1,6 @@
 """The command line. Each command is a thin call of a public function."""
 
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -17,6 +18,8 @@ _TAKES_SETTINGS: dict[str, Any] = {
     "epilog": f"\b\nPresets: {', '.join(preset_names())}.\nThe default is demo.",
 }
 _settings_argument = click.argument("words", nargs=-1, metavar="[PRESET|FILE.yaml] [KEY=VALUE]...")
+_text_column = click.option("--text-column", default="text", show_default=True, help="The column with the texts.")
+_id_column = click.option("--id-column", help="The column with their ids, if not item_id, id or text_id.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -38,6 +41,47 @@ def train(words: tuple[str, ...]) -> None:
     """
     handle_stop_signals(signal.SIG_IGN)  # Training has its own handlers. A late signal must not undo its exit.
     api.train(*_source_and_overrides(words))
+
+
+@commands.command()
+@click.argument("run")
+@click.option("--annotator", required=True, metavar="NAME", help="Who will label them.")
+@click.option("--k", default=16, show_default=True, help="How many items.")
+@click.option("--out", required=True, metavar="FILE", help="Ends in .csv, .xlsx, or .json for Label Studio.")
+@click.option("--texts", metavar="FILE", help="Choose from these texts, not from the training texts.")
+@_text_column
+@_id_column
+def select(run: str, annotator: str, k: int, out: str, **source: Any) -> None:
+    """Write the items that a new annotator should label next."""
+    from annoshot.bayes.panel import Panel
+
+    count = len(api.select(run, annotator, k, out=out, **source))
+    no, yes = Panel.load(Path(run).expanduser()).classes
+    click.echo(f"Wrote {count} items for {annotator} to {out}{'' if count == k else ': no more are left'}.")
+    click.echo(f"Label each 1 or yes ({yes}), or 0 or no ({no}). Then: {shlex.join(['annoshot', 'adapt', run, out])}")
+
+
+@commands.command()
+@click.argument("run")
+@click.argument("filled_file")
+@click.option("--annotator", metavar="NAME", help="Whose answers they are, if the file does not say.")
+def adapt(run: str, filled_file: str, annotator: str | None) -> None:
+    """Add an annotator to a run from the file that they filled in."""
+    for profile in api.adapt(run, filled_file, annotator):
+        click.echo(profile)
+
+
+@commands.command()
+@click.argument("run")
+@click.argument("texts_file")
+@click.option("--out", required=True, metavar="FILE", help="A CSV file.")
+@click.option("--annotator", "annotators", multiple=True, metavar="NAME", help="Only this one. May be repeated.")
+@click.option("--jury", is_flag=True, help="One row a text, with the share who would say yes.")
+@_text_column
+@_id_column
+def predict(run: str, texts_file: str, out: str, **choices: Any) -> None:
+    """Predict what each annotator would say about new texts."""
+    click.echo(f"Wrote the predictions for {api.predict(run, texts_file, out=out, **choices):,} texts to {out}.")
 
 
 @commands.command(**_TAKES_SETTINGS)

@@ -43,3 +43,9 @@ def listing(words: Iterable[str], most: int = 30) -> str:
 def first_line(error: BaseException) -> str:
     """Returns the gist of a library's error."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def refuse_newer_format(path: object, found: int, known: int) -> None:
+    """Raises `InputError` if stored data has a format that this release does not know."""
+    if found > known:
+        raise InputError(f"{path} has format {found}, from a newer annoshot. Upgrade to read it.")

@@ -11,6 +11,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from annoshot.errors import InputError, listing, suggest
 from annoshot.lightning_modules.checkpoints import AtomicCheckpointIO
+from annoshot.lightning_modules.precision import fastest_precision
 
 _MANAGED = {
     "max_epochs": "Set stage1.epochs instead.",
@@ -24,7 +25,6 @@ _MANAGED = {
 }
 _CHOICES = {"precision": ("auto", "32", "32-true", "bf16", "bf16-mixed", "16", "16-mixed"), "strategy": ("auto", "ddp")}
 _DEFAULTS = {"log_every_n_steps": 5, "num_sanity_val_steps": 0, "enable_model_summary": False}
-_NARROWEST_FOR_CPU_BF16 = 256  # Below this, the casts cost more than the products gain.
 
 
 class _SlurmTasks(SLURMEnvironment):
@@ -66,7 +66,7 @@ def build_trainer(chosen: dict[str, Any], encoder_width: int, **managed: Any) ->
             "Check the driver and CUDA_VISIBLE_DEVICES, or set trainer.accelerator=cpu."
         )
     if arguments.get("precision", "auto") == "auto":
-        arguments["precision"] = _fastest_precision(arguments["accelerator"], encoder_width)
+        arguments["precision"] = fastest_precision(arguments["accelerator"], encoder_width)
     try:
         trainer = Trainer(**arguments, **managed, plugins=[AtomicCheckpointIO(), environment])
     except (MisconfigurationException, TypeError, ValueError) as error:
@@ -106,13 +106,6 @@ def _launcher() -> tuple[Any, dict[str, int] | None]:
         shape = {"devices": int(variables["SLURM_NTASKS"]) // nodes, "num_nodes": nodes}
         return _SlurmTasks(auto_requeue=False), shape
     return LightningEnvironment(), None
-
-
-def _fastest_precision(accelerator: str, encoder_width: int) -> str:
-    if accelerator in ("gpu", "cuda"):
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    native_bf16 = accelerator == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return "bf16-mixed" if native_bf16 and encoder_width >= _NARROWEST_FOR_CPU_BF16 else "32-true"
 
 
 def _is_count(value: Any) -> bool:

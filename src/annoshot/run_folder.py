@@ -14,7 +14,7 @@ import filelock
 import yaml
 
 from annoshot.datamodules import AnnotatorDataModule
-from annoshot.errors import InputError, listing
+from annoshot.errors import InputError, listing, refuse_newer_format
 from annoshot.files import atomic_write, write_text
 from annoshot.lightning_modules.checkpoints import read_checkpoint
 from annoshot.lightning_modules.results import METRICS, PREDICTIONS, Results
@@ -117,8 +117,7 @@ class RunFolder:
             found, fingerprint = record["format_version"], record["data_fingerprint"]
         except (OSError, AttributeError, KeyError, TypeError, yaml.YAMLError) as error:
             raise InputError(f"{self._config} is damaged or is not a run's own. Choose another out.") from error
-        if found > RUN_FORMAT:
-            raise InputError(f"{self.path} has format {found}, from a newer annoshot. Upgrade to continue it.")
+        refuse_newer_format(self.path, found, RUN_FORMAT)
         if progress:
             self._refuse_differences(self.path, dict(dotted(saved)), fingerprint)
         # A run that saved nothing, say for lack of memory, may be tried again with other settings.

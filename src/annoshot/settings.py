@@ -56,23 +56,29 @@ class Stage1Settings:
     select_by: str = setting(
         "log_loss", "The validation score that picks the best epoch", choices=("log_loss", "f1", "auc")
     )
+    calibrate: bool = setting(True, "Afterwards, fit the heads' confidence to the stage-1 validation labels")
 
 
 @dataclass
 class AdaptSettings:
-    method: str = setting("finetune", "How a new annotator is learnt", choices=("finetune",))
+    method: str = setting(
+        "bayes",
+        "Update a small posterior over frozen features, or train all weights as the paper does",
+        choices=("bayes", "finetune"),
+    )
     sampler: str = setting(
-        "random",
+        "informative",
         "Which items they label; balanced is an oracle that reads all their training labels",
-        choices=("random", "majority", "disagreement", "balanced"),
+        choices=("informative", "random", "majority", "disagreement", "balanced"),
     )
     k: int = setting(16, "Labels asked of each held-out annotator", at_least=0)
-    epochs: int = setting(8, "Passes over those labels", at_least=1)
-    batch_size: int = setting(64, "Texts in one optimiser step", at_least=1)
-    lr: float | None = setting(None, "The encoder's learning rate; unset is stage1.lr", above=0)
-    head_lr: float | None = setting(None, "The new head's learning rate; unset is the encoder's", above=0)
+    rounds: int = setting(1, "Batches in which informative asks, each building on the last", at_least=1, at_most=1000)
+    epochs: int = setting(8, "finetune's passes over those labels", at_least=1)
+    batch_size: int = setting(64, "finetune's texts in one optimiser step", at_least=1)
+    lr: float | None = setting(None, "finetune's learning rate; unset is stage1.lr", above=0)
+    head_lr: float | None = setting(None, "finetune's rate for the new head; unset is adapt.lr", above=0)
     select_on_validation: bool = setting(
-        False, "Pick the epoch by F1 on all of the new annotator's validation labels, as the paper does"
+        False, "Pick finetune's epoch on all the newcomer's validation labels, as the paper does"
     )
 
 

@@ -1,0 +1,46 @@
+"""Picking the items whose labels would most improve a newcomer's predictions."""
+
+import numpy as np
+
+from annoshot.bayes.posterior import Design, Posterior
+from annoshot.samplers.contract import Indices, Pool
+
+# Scores are jittered by about this share, so that the model's blind spots are not the same for everyone.
+_JITTER = 0.15
+
+
+def sample_informative(pool: Pool, k: int, seed: int) -> Indices:
+    """Picks in `pool.rounds` batches. It reads only the labels of its own earlier batches."""
+    if k < 0:
+        raise ValueError(f"k must be at least 0, not {k}.")
+    if pool.design is None or pool.reference is None:
+        raise ValueError("The informative sampler needs the pool's design and reference.")
+    rng, picks = np.random.default_rng(seed), np.arange(0)
+    for batch in np.array_split(np.arange(min(k, len(pool))), pool.rounds):
+        if len(batch):
+            posterior = Posterior.fit(pool.design[picks], pool.ask(picks))
+            unasked = np.delete(np.arange(len(pool)), picks)
+            chosen = most_informative(posterior, pool.design[unasked], pool.reference, len(batch), rng)
+            picks = np.concatenate([picks, unasked[chosen]])
+    return picks
+
+
+def most_informative(
+    posterior: Posterior, candidates: Design, reference: Design, k: int, rng: np.random.Generator
+) -> Indices:
+    """Greedily picks the candidates that most reduce the expected log loss on the reference texts.
+
+    A label's effect on the covariance hardly depends on its value, so a whole batch can be planned unseen.
+    """
+    basis, information = candidates.basis, posterior.information(candidates)
+    importance = (reference.basis.T * posterior.information(reference)) @ reference.basis
+    shifts = basis @ posterior.covariance  # How each label would move the parameters
+    picks: list[int] = []
+    for _ in range(min(k, len(candidates))):
+        gain = information / (1 + information * np.einsum("ij,ij->i", shifts, basis))
+        benefit = gain * np.einsum("ij,ij->i", shifts @ importance, shifts)
+        benefit *= np.exp(_JITTER * rng.gumbel(size=len(benefit)))
+        benefit[picks] = -np.inf
+        picks.append(best := int(benefit.argmax()))
+        shifts = shifts - np.outer(gain[best] * (basis @ shifts[best]), shifts[best])
+    return np.array(picks, dtype=np.int64)

@@ -1,0 +1,113 @@
+"""Predicting what each annotator would say about new texts."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import rich.console
+import rich.progress
+
+from annoshot.bayes.people import load_people
+from annoshot.bayes.posterior import Floats
+from annoshot.bayes.prior import Features
+from annoshot.bayes.thresholds import choose_threshold
+from annoshot.errors import InputError, listing
+from annoshot.files import atomic_write
+from annoshot.onboarding.run import CHUNK, TrainedRun
+from annoshot.onboarding.sheets import read_texts
+from annoshot.tables import csv_text
+
+_MOST_ROWS_AT_ONCE = 200_000
+_log = logging.getLogger(__name__)
+
+
+class Predictor:
+    """Scores texts for some of a run's annotators. Keep one to avoid loading the encoder again.
+
+    Args:
+        run: A finished run's folder.
+        annotators: Names. None means the stage-1 annotators and every newcomer with a label.
+        jury: Give one row a text for these annotators together, rather than a row for each.
+    """
+
+    def __init__(self, run: str | Path, annotators: Sequence[str] | None = None, jury: bool = False) -> None:
+        self._run, self._jury = TrainedRun(run), jury
+        panel = self._run.panel
+        people = {name: person for name, person in load_people(self._run.folder).items() if person.answered}
+        known = [*panel.annotators, *people]
+        self.annotators = list(dict.fromkeys([annotators] if isinstance(annotators, str) else annotators or known))
+        if unknown := [name for name in self.annotators if name not in known]:
+            raise InputError(f"The run has no labels from {listing(unknown)}. It knows {listing(known)}.")
+        self._posteriors, thresholds = {}, dict(zip(panel.annotators, panel.thresholds, strict=True))
+        for name in people.keys() & self.annotators:
+            self._run.place_items(people[name])
+            self._posteriors[name] = posterior = people[name].posterior(panel.prior)
+            thresholds[name] = choose_threshold(posterior.probability(panel.reference_design), panel.decision)
+        self._thresholds = np.array([thresholds[name] for name in self.annotators])
+
+    def __call__(self, texts: Sequence[str], ids: Sequence[str] | None = None) -> pd.DataFrame:
+        """Returns `item_id`, `annotator`, `prediction` and `probability`. Without ids, texts count from 1."""
+        if isinstance(texts, str) or not len(texts):
+            raise InputError("Give a list of at least one text.")
+        return pd.concat(
+            self._tables(zip([""] * len(texts) if ids is None else ids, texts, strict=True)), ignore_index=True
+        )
+
+    def write(self, texts: Path, out: Path, text_column: str = "text", id_column: str | None = None) -> int:
+        """Streams a file of texts into a CSV file, and returns how many there were."""
+        self._run.check_output(out, texts)
+        if out.suffix.casefold() != ".csv":
+            raise InputError(f"--out must end in .csv, not {out.name}.")
+        # A first pass costs little, finds a bad row before any encoding, and sizes the progress bar.
+        if not (count := sum(1 for _ in read_texts(texts, text_column, id_column))):
+            raise InputError(f"{texts} holds no text.")
+        console = rich.console.Console(stderr=True)
+        rows = read_texts(texts, text_column, id_column)
+        tracked = rich.progress.track(rows, "Predicting", count, console=console, disable=not console.is_terminal)
+        with atomic_write(out) as file:
+            for number, table in enumerate(self._tables(tracked)):
+                file.write(csv_text(table, header=number == 0).encode())
+        return count
+
+    def _tables(self, rows: Iterable[tuple[str, str]]) -> Iterator[pd.DataFrame]:
+        numbered = ((str(item_id) or str(number), text) for number, (item_id, text) in enumerate(rows, start=1))
+        # The chunk's size changes rounding, so it ignores the number of annotators: only the writing is divided.
+        encoder, step = self._run.encoder, max(1, _MOST_ROWS_AT_ONCE // len(self.annotators))
+        truncated_before = encoder.truncated
+        while chunk := list(itertools.islice(numbered, CHUNK)):
+            ids, features = np.array([item_id for item_id, _ in chunk], object), encoder([text for _, text in chunk])
+            probability = self._probabilities(features)
+            for start in range(0, len(chunk), step):
+                yield self._table(ids[start : start + step], probability[start : start + step])
+        if cut := encoder.truncated - truncated_before:
+            _log.warning("Texts too long for the encoder, judged by their beginnings: %s", f"{cut:,}")
+
+    def _probabilities(self, features: Features) -> Floats:
+        panel, features = self._run.panel, features.astype(np.float64)
+        design = panel.prior.design(panel.prior.coordinates(features))
+        return np.column_stack(
+            [
+                self._posteriors[name].probability(design)
+                if name in self._posteriors
+                else panel.probability(name, features)
+                for name in self.annotators
+            ]
+        )
+
+    def _table(self, ids: np.ndarray, probability: Floats) -> pd.DataFrame:
+        yes = probability > self._thresholds
+        if self._jury:
+            share = yes.mean(axis=1)
+            verdict = {"prediction": (share > 0.5).astype(int), "probability": probability.mean(axis=1)}
+            return pd.DataFrame({"item_id": ids, "annotator": "jury", **verdict, "share_yes": share})
+        return pd.DataFrame(
+            {
+                "item_id": np.repeat(ids, len(self.annotators)),
+                "annotator": self.annotators * len(ids),
+                "prediction": yes.ravel().astype(int),
+                "probability": probability.ravel(),
+            }
+        )

@@ -1,0 +1,117 @@
+"""The files that people are handed, and reading them back however they were saved."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from annoshot.errors import InputError, listing
+from annoshot.files import atomic_write, write_text
+from annoshot.records import Record, read_records, reading, yes_or_no
+from annoshot.tables import unguard, write_csv
+
+SHEET_ENDINGS = (".csv", ".xlsx", ".json")
+MAX_ANSWERS = 100_000
+_ID_COLUMNS = ("item_id", "id", "text_id")
+_EXCEL_CELL_CHARACTERS = 32_767
+
+
+class Answer(NamedTuple):
+    """One row of a filled file. Anything but `where` may be empty."""
+
+    where: str
+    item_id: str
+    annotator: str
+    text: str
+    label: int | None
+
+
+def write_sheet(path: Path, items: pd.DataFrame, classes: tuple[str, ...]) -> None:
+    """Writes `item_id`, `annotator` and `text`, with an empty label, in the format that the ending names."""
+    ending = path.suffix.casefold()
+    if ending == ".json":
+        # Label Studio's exports have an `annotator` of their own, so ours goes by another name.
+        tasks = [{"data": row} for row in items.rename(columns={"annotator": "assigned_to"}).to_dict("records")]
+        write_text(path, json.dumps(tasks, indent=1, ensure_ascii=False))
+    elif ending == ".xlsx":
+        _write_workbook(path, items, classes)
+    else:
+        write_csv(path, items.assign(label=""))
+
+
+def read_answers(path: Path, classes: tuple[str, ...]) -> list[Answer]:
+    """Reads a sheet from `write_sheet`, or Label Studio's export of one."""
+    records = list(itertools.islice(read_records(path, "label"), MAX_ANSWERS + 1))
+    if len(records) > MAX_ANSWERS:
+        raise InputError(f"{path} has more than the limit of {MAX_ANSWERS:,} rows. Split it.")
+    plain = unguard if path.suffix.casefold() not in (".xlsx", ".json", ".jsonl") else str
+    return [
+        Answer(
+            record.where,
+            plain(record.text(*_ID_COLUMNS)).strip(),
+            plain(record.text("assigned_to", "annotator")).strip(),
+            plain(record.text("text")),
+            yes_or_no(_label(record), record.where, classes),
+        )
+        for record in records
+    ]
+
+
+def read_texts(path: Path, text_column: str = "text", id_column: str | None = None) -> Iterator[tuple[str, str]]:
+    """Yields each row's id, which is empty if it has none, and its text. A `.txt` file holds a text a line."""
+    if path.suffix.casefold() == ".txt":
+        with reading(path), path.open(encoding="utf-8-sig") as file:
+            yield from (("", line.strip()) for line in file if line.strip())
+        return
+    for record in read_records(path, text_column):
+        if missing := [name for name in (text_column, id_column) if name and not record.has(name)]:
+            raise InputError(f"{record.where} has no {listing(missing)}. It has {listing(record.values)}.")
+        yield record.text(*([id_column] if id_column else _ID_COLUMNS)).strip(), record.text(text_column).strip()
+
+
+def _label(record: Record) -> str:
+    work: Any = record.values.get("annotations", record.values.get("completions"))
+    if not isinstance(work, list):
+        return record.text("label")
+    try:
+        choices = {
+            str(choice)
+            for annotation in work
+            if not (annotation.get("was_cancelled") or annotation.get("skipped"))
+            for result in annotation["result"]
+            if result.get("from_name", "label") == "label" or len(annotation["result"]) == 1
+            for choice in result["value"]["choices"]
+        }
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"{record.where} is not a Label Studio task with a Choices tag named label.") from error
+    if len(choices) > 1:
+        raise InputError(f"{record.where} has several answers: {listing(sorted(choices))}. Keep only this person's.")
+    return next(iter(choices), "")
+
+
+def _write_workbook(path: Path, items: pd.DataFrame, classes: tuple[str, ...]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+    from openpyxl.styles import Alignment, Font
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    workbook = Workbook()
+    sheet = workbook.worksheets[0]
+    for row, values in enumerate([items.columns, *items.to_numpy()], start=1):
+        for column, value in enumerate(values, start=1):
+            cell = sheet.cell(row, column, ILLEGAL_CHARACTERS_RE.sub(" ", value)[:_EXCEL_CELL_CHARACTERS])
+            cell.data_type, cell.quotePrefix = "s", True  # Text, even if it starts with = and is edited
+            cell.alignment = Alignment(wrap_text=True, vertical="top")
+    sheet["D1"] = "label"
+    for letter, width in {"A": 20, "B": 16, "C": 90, "D": 12}.items():
+        sheet.column_dimensions[letter].width, sheet[f"{letter}1"].font = width, Font(bold=True)
+    sheet.freeze_panes = "A2"
+    prompt = f"yes: {classes[1]}; no: {classes[0]}"[:255]
+    menu = DataValidation(type="list", formula1='"yes,no"', allow_blank=True, prompt=prompt, showInputMessage=True)
+    menu.add(f"D2:D{len(items) + 1}")
+    sheet.add_data_validation(menu)
+    with atomic_write(path) as file:
+        workbook.save(file)
