@@ -43,18 +43,18 @@ class Stage1Settings:
     epochs: int = setting(4, "Passes over the training texts", at_least=1)
     batch_size: int = setting(16, "Size of one optimiser step, over all devices together", at_least=1)
     batch_unit: str = setting("texts", "What the batch size counts", choices=("texts", "labels"))
-    lr: float = setting(3e-5, "The encoder's learning rate", above=0)
-    head_lr: float | None = setting(None, "The heads' learning rate; unset is stage1.lr", above=0)
+    lr: float = setting(2e-5, "The encoder's learning rate", above=0)
+    head_lr: float | None = setting(1e-3, "The heads' learning rate; unset is stage1.lr", above=0)
     weight_decay: float = setting(0.01, "AdamW's weight decay, in both stages", at_least=0)
     warmup_epochs: float = setting(0.3, "The learning rate rises over this many epochs", at_least=0)
-    lr_decay: float = setting(0.6, "Then each epoch multiplies it by this", above=0, at_most=1)
+    lr_decay: float = setting(0.7, "Then each epoch multiplies it by this", above=0, at_most=1)
     imbalance: str = setting(
         "base_rate",
         "Start each head at its annotator's base rate, or draw labels with the paper's weighted sampling",
         choices=("base_rate", "sampling"),
     )
     select_by: str = setting(
-        "log_loss", "The validation score that picks the best epoch", choices=("log_loss", "f1", "auc")
+        "auc", "The validation score that picks the best epoch", choices=("auc", "log_loss", "f1")
     )
     calibrate: bool = setting(True, "Afterwards, fit the heads' confidence to the stage-1 validation labels")
 

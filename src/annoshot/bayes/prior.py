@@ -76,10 +76,12 @@ class Prior:
 def as_if_unseen(trained_on: Floats, reference: Floats) -> Floats:
     """Returns the coordinates of training texts without the encoder's overconfidence on them.
 
-    Each keeps its rank among them, and takes the log-odds that unseen texts have at that rank.
+    Each moves halfway to the log-odds that unseen texts have at its rank. The other half is earned:
+    the encoder has seen the stage-1 labels of these texts, and those do tell what a newcomer will say.
     """
     rank = np.argsort(np.argsort(trained_on[:, 0], kind="stable"))
-    return np.column_stack([np.quantile(reference[:, 0], (rank + 0.5) / len(rank)), trained_on[:, 1:]])
+    unseen = np.interp((rank + 0.5) / len(rank), np.linspace(0, 1, len(reference)), np.sort(reference[:, 0]))
+    return np.column_stack([(trained_on[:, 0] + unseen) / 2, trained_on[:, 1:]])
 
 
 def calibration(log_odds: Floats, centres: Floats, labels: NDArray[np.int64]) -> tuple[float, float]:
