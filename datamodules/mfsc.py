@@ -78,7 +78,7 @@ def _annotators_folder(path: str | Path, task: str | None) -> Path:
 
 def _read_file(file: Path, task: str) -> list[tuple[Any, ...]]:
     """Returns the id, text and label of each row. `aggrement` reflects everyone's labels and stays unread."""
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     with reading(file, whole=True):
         for record in read_records(file, "text_id", full_rows=True):
             if not rows and (missing := [name for name in ("text", task) if not record.has(name)]):

@@ -104,7 +104,7 @@ class AnnotatorDataModule(LightningDataModule):
         return labels.groupby(["annotator", self.annotations.items["split"].to_numpy()[labels["item"]]]).indices
 
     def _labels_of(self, annotator: int, split: str) -> pd.DataFrame:
-        return self.annotations.labels.iloc[self._label_rows.get((annotator, split), [])]
+        return self.annotations.labels.take(self._label_rows.get((annotator, split), []))
 
     def _stage1_labels(self, split: str) -> pd.DataFrame:
         labels = self.annotations.labels_in(split)

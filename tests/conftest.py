@@ -56,6 +56,7 @@ def tiny(encoder, tmp_path_factory):
         "stage1.epochs=2",
         "stage1.batch_size=16",
         "stage1.lr=3e-3",
+        "stage1.select_by=log_loss",
         "adapt.method=finetune",
         "adapt.sampler=random",
         "adapt.k=8",

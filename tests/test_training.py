@@ -48,13 +48,17 @@ def test_the_seed_decides_the_result(settings):
     assert first.equals(again) and not first.equals(other)
 
 
-@pytest.mark.parametrize("sampler", ["random", "majority", "disagreement"])
-def test_only_the_counted_labels_can_change_a_prediction(settings, sampler):
+@pytest.mark.parametrize("method", ["bayes", "finetune"])
+@pytest.mark.parametrize("sampler", ["informative", "random", "majority", "disagreement"])
+def test_only_the_counted_labels_can_change_a_prediction(settings, method, sampler):
     rows = label_rows()
 
     def train_flipping(flipped, out):
         annotations = Annotations.from_frame(rows.assign(label=rows["label"] ^ flipped))
-        return train(settings(f"adapt.sampler={sampler}", out=out), annotations=annotations)
+        return train(
+            settings(f"adapt.method={method}", f"adapt.sampler={sampler}", "adapt.rounds=2", out=out),
+            annotations=annotations,
+        )
 
     original = train_flipping(False, "original")
     keys = ["item_id", "annotator"]

@@ -53,9 +53,7 @@ class Stage1Settings:
         "Start each head at its annotator's base rate, or draw labels with the paper's weighted sampling",
         choices=("base_rate", "sampling"),
     )
-    select_by: str = setting(
-        "auc", "The validation score that picks the best epoch", choices=("auc", "log_loss", "f1")
-    )
+    select_by: str = setting("auc", "The validation score that picks the best epoch", choices=("auc", "log_loss", "f1"))
     calibrate: bool = setting(True, "Afterwards, fit the heads' confidence to the stage-1 validation labels")
 
 

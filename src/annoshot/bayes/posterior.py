@@ -30,9 +30,6 @@ class Design:
     def __len__(self) -> int:
         return len(self.log_odds)
 
-    def __add__(self, other: "Design") -> "Design":
-        return Design(np.concatenate([self.log_odds, other.log_odds]), np.concatenate([self.basis, other.basis]))
-
 
 @dataclass(frozen=True)
 class Posterior:
@@ -62,7 +59,7 @@ class Posterior:
             while cost(mean + step) > before + 1e-9:  # Far from the mode, a whole step can overshoot.
                 step /= 2
             mean = mean + step
-        return cls(mean, np.linalg.inv(precision))
+        return cls(mean, np.linalg.inv(precision).astype(np.float64))
 
     def probability(self, texts: Design) -> Floats:
         """Returns the chance of a yes, drawn towards one half by what is still unknown."""

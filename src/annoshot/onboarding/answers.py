@@ -43,7 +43,7 @@ def _by_person(answers: list[Answer], chosen: str | None, people: dict[str, Pers
         if not (name := chosen or answer.annotator or default):
             raise InputError(f"{answer.where} names no annotator. Fill that column in, or give --annotator.")
         groups[name].append(answer)
-    restored = defaultdict(list)
+    restored: dict[str, list[Answer]] = defaultdict(list)
     for name, own in groups.items():
         restored[name if chosen else _restore_name(name, own, people)] += own
     return restored

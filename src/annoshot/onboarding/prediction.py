@@ -18,9 +18,11 @@ from annoshot.errors import InputError, listing
 from annoshot.files import atomic_write
 from annoshot.onboarding.run import CHUNK, TrainedRun
 from annoshot.onboarding.sheets import read_texts
+from annoshot.records import reading
 from annoshot.tables import csv_text
 
 _MOST_ROWS_AT_ONCE = 200_000
+_HEADER = b"item_id,annotator,prediction,probability"
 _log = logging.getLogger(__name__)
 
 
@@ -61,6 +63,8 @@ class Predictor:
         self._run.check_output(out, texts)
         if out.suffix.casefold() != ".csv":
             raise InputError(f"--out must end in .csv, not {out.name}.")
+        if _holds_other_data(out):
+            raise InputError(f"{out} exists and is not a file of predictions. Delete it, or choose another --out.")
         # A first pass costs little, finds a bad row before any encoding, and sizes the progress bar.
         if not (count := sum(1 for _ in read_texts(texts, text_column, id_column))):
             raise InputError(f"{texts} holds no text.")
@@ -111,3 +115,10 @@ class Predictor:
                 "probability": probability.ravel(),
             }
         )
+
+
+def _holds_other_data(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with reading(path), path.open("rb") as file:
+        return not _HEADER.startswith(file.read(len(_HEADER)))
