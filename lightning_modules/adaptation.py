@@ -2,10 +2,12 @@
 
 import copy
 import hashlib
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import math
+import timedelta
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -75,7 +77,8 @@ class FewShotAdaptation(Callback):
             if trainer.is_global_zero:
                 adaptations = {annotator: self._saved(annotator, origin) for annotator in data.held_out}
                 export_panel(self._folder, stage1, path, weights_digest(best), adaptations)
-                facts = {"epochs": trainer.max_epochs, "best_epoch": best["epoch"] + 1, "k": settings.adapt.k}
+                best_epoch = math.ceil(best["global_step"] / data.plan.steps_per_epoch)
+                facts = {"epochs": trainer.max_epochs, "best_epoch": best_epoch, "k": settings.adapt.k}
                 evaluate(self._folder, stage1, adaptations, facts)
         self.results = Results.load(self._folder)
         if trainer.is_global_zero:

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import pickle
 import time
 import zipfile
 from pathlib import Path
@@ -37,7 +36,7 @@ def read_checkpoint(path: str | Path, verify: bool = True) -> dict[str, Any]:
             if verify and archive.testzip():
                 raise zipfile.BadZipFile("a checksum does not match")
         checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except (OSError, EOFError, RuntimeError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile) as error:
+    except Exception as error:  # Damage to a zip or a pickle can raise almost anything.
         raise InputError(
             f"The checkpoint {path} is damaged ({first_line(error)}). Restore it from a copy, "
             "or choose another folder with out= to start again."
@@ -90,8 +89,8 @@ class BestCheckpoint(Checkpoint):
         if trainer.sanity_checking or trainer.state.fn != "fit":
             return
         score = self._score(trainer.callback_metrics)
-        # While the score is undefined, the latest weights stand in for the best.
-        if trainer.strategy.broadcast(score > self._best or self._best == -math.inf):
+        # A tie goes to the later epoch, so the latest weights stand in while the score is undefined.
+        if trainer.strategy.broadcast(score >= self._best):
             self._best = score
             trainer.save_checkpoint(self._path, weights_only=True)
             self.best_model_path = str(self._path)

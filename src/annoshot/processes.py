@@ -49,7 +49,7 @@ def supervised() -> Iterator[None]:
         done.set()
         for number, handler in earlier.items():
             signal.signal(number, handler)
-        del os.environ[_FIRST_RANK]
+        os.environ.pop(_FIRST_RANK, None)
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

@@ -56,6 +56,8 @@ def run_training(settings: Settings, annotations: Annotations | None) -> Results
             if resumed_step is not None:
                 steps = data.plan.steps_per_epoch * settings.stage1.epochs
                 display.say(f"Resuming  from step {resumed_step} of {steps}")
+                if settings.checkpoint.resume_from and not folder.best.exists():
+                    display.say("Note      No best.ckpt came with it, so earlier epochs cannot be chosen as the best")
         if settings.tracking.mode != "disabled":
             trainer.logger = stack.enter_context(WandbTracker(settings, data, folder.tracking_id, display.say))
         trainer.fit(

@@ -1,0 +1,39 @@
+"""Runs the manual's own commands and code, with a tiny encoder in place of the demo's."""
+
+import re
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from support.processes import run
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def code(page, language):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
+
+
+@pytest.mark.slow
+def test_the_onboarding_tutorial(encoder, tmp_path):
+    commands = code("onboarding.md", "sh").replace("train demo", f"train demo model.encoder={encoder} stage1.lr=3e-3")
+    assert "newcomer: 24 labels in all" in run(["bash", "-euc", commands], cwd=tmp_path)
+    assert [len(pd.read_csv(tmp_path / f"{name}.csv")) for name in ("everyone", "newcomer", "jury")] == [18, 2, 2]
+    assert "share_yes" in run([sys.executable, "-c", code("onboarding.md", "python")], cwd=tmp_path)
+
+
+@pytest.mark.slow
+def test_the_python_page(encoder, tmp_path):
+    (tmp_path / "tiny.yaml").write_text(f"base: demo\nmodel: {{encoder: {encoder}}}")
+    run([sys.executable, "-c", code("python.md", "python").replace('"demo"', '"tiny.yaml"')], cwd=tmp_path)
+    assert len(list(tmp_path.glob("runs/*/metrics.json"))) == 2
+    assert len(list(tmp_path.glob("runs/own/wandb/offline-run-*"))) == 5
+
+
+def test_links_lead_somewhere():
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.MULTILINE)
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
