@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from annoshot.errors import InputError, first_line, listing
+from annoshot.texts import canonical
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_CELL_CHARACTERS = 1_000_000
@@ -158,9 +159,9 @@ def _blank(cells: list[Any]) -> bool:
 
 def yes_or_no(cell: str, where: str, classes: tuple[str, ...] = ()) -> int | None:
     """Returns a binary label's class index, or None for an empty cell."""
-    names = {name.casefold(): index for index, name in enumerate(classes)}
+    names = {canonical(name): index for index, name in enumerate(classes)}
     try:
-        return (_YES_OR_NO | names)[" ".join(cell.casefold().split())]
+        return (_YES_OR_NO | names)[canonical(cell)]
     except KeyError:
         allowed = listing(["0", "1", "no", "yes", *classes])
         raise InputError(f"{where} has the label {cell!r}. A label must be one of {allowed}, or empty.") from None
