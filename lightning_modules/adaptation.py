@@ -21,6 +21,7 @@ from annoshot.lightning_modules.checkpoints import BestCheckpoint, read_checkpoi
 from annoshot.lightning_modules.evaluation import evaluate
 from annoshot.lightning_modules.export import export_panel
 from annoshot.lightning_modules.fewshot import Adaptation, adapt_annotator
+from annoshot.lightning_modules.memory import release_freed_memory
 from annoshot.lightning_modules.multitask import MultiTaskModule
 from annoshot.lightning_modules.results import Results, scalars
 from annoshot.lightning_modules.stage1 import Stage1
@@ -65,6 +66,7 @@ class FewShotAdaptation(Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         data, settings, path = self._module.data, self._settings, self._best_path(trainer)
+        release_freed_memory()
         with _all_ranks_finish(trainer):
             best, network = read_checkpoint(path), copy.deepcopy(self._module.network)
             network.load_state_dict(weights_under(best, "network."))

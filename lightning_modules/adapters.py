@@ -15,6 +15,7 @@ from annoshot.datamodules.annotations import Indices
 from annoshot.datamodules.batches import labelled_batch
 from annoshot.datamodules.plan import TrainingPlan
 from annoshot.lightning_modules.decisions import decide, predict
+from annoshot.lightning_modules.memory import release_freed_memory
 from annoshot.lightning_modules.metrics import score_annotators
 from annoshot.lightning_modules.network import AnnotatorNetwork
 from annoshot.lightning_modules.precision import autocast
@@ -50,6 +51,7 @@ class FineTuner:
     def __call__(self, shots: pd.DataFrame, validation: pd.DataFrame | None, items: Indices, seed: int) -> Adapted:
         start, settings = self._stage1.network, self._stage1.settings
         adapt = settings.adapt
+        release_freed_memory()
         self._encoder.load_state_dict(start.encoder.state_dict())
         network = AnnotatorNetwork(self._encoder, start.heads.mean_head()).train()
         optimizer = network.optimizer(adapt.lr or settings.stage1.lr, adapt.head_lr, settings.stage1.weight_decay)

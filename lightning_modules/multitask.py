@@ -15,10 +15,13 @@ from annoshot.lightning_modules.checkpoints import CHECKPOINT_FORMAT
 from annoshot.lightning_modules.decisions import predict
 from annoshot.lightning_modules.encoder import TextEncoder
 from annoshot.lightning_modules.heads import AnnotatorHeads
+from annoshot.lightning_modules.memory import release_freed_memory
 from annoshot.lightning_modules.metrics import score_annotators
 from annoshot.lightning_modules.network import AnnotatorNetwork
 from annoshot.seeding import derive_seed
 from annoshot.settings import Settings
+
+_STEPS_BETWEEN_RELEASES = 16
 
 
 class GatheredFeatures(Metric):
@@ -62,6 +65,10 @@ class MultiTaskModule(LightningModule):
         loss = self.network.loss(batch)
         self.log("train/loss", loss, prog_bar=True, batch_size=1)
         return loss
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self.device.type == "cpu" and batch_idx % _STEPS_BETWEEN_RELEASES == 0:
+            release_freed_memory()
 
     def validation_step(self, batch: ValidationBatch) -> None:
         self._validation_features.update(batch.rows, self.network.encoder(batch.texts))

@@ -284,4 +284,4 @@ def test_choosing_and_adapting_on_training_texts_never_loads_torch(run):
         "print(annoshot.adapt('moved', 'sheet.csv')[0], 'torch' in sys.modules)"
     )
     output = run_command([sys.executable, "-c", program])
-    assert "more often than they do" in output and output.endswith("False\n")
+    assert "says it more often" in output and output.endswith("False\n")

@@ -56,14 +56,15 @@ class Profile:
         low, high = self.yes_rate_interval
         sure = max(self.chance_of_more_yes, 1 - self.chance_of_more_yes)
         direction = "more" if self.chance_of_more_yes > 0.5 else "less"
-        difference = f"{direction} often than they do ({min(sure, 0.99):.0%} sure)"
-        difference = f"Says so {difference}" if sure >= 0.8 else "No clear difference from them in how often"
+        difference = f"{direction} often ({min(sure, 0.99):.0%} sure)"
+        difference = f"This person says it {difference}" if sure >= 0.8 else "That is no clear difference"
         advice = "worth asking for" if self.worth_more_labels else "not worth asking for"
         return (
             f"{self.name}: {self.labels} labels in all (this file: {rows})\n"
-            f'  Would say "{self.positive_class}" to {self.yes_rate:.0%} of texts (90% interval {low:.0%} to {high:.0%}); '
-            f"stage-1 annotators, {self.others_yes_rate:.0%}.\n"
-            f"  {difference}. Most like {self.closest}.\n"
+            f'  Would say "{self.positive_class}" to {self.yes_rate:.0%} of texts '
+            f"(90% interval {low:.0%} to {high:.0%}).\n"
+            f"  The stage-1 annotators average {self.others_yes_rate:.0%}. {difference}.\n"
+            f"  Most like {self.closest}.\n"
             f"  Another {NEXT_ROUND} labels should add about {self.expected_f1_gain:.3f} to their F1: {advice}."
         )
 

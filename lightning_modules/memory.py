@@ -1,0 +1,12 @@
+"""Keeping a CPU run's memory near what it really uses."""
+
+import ctypes
+import sys
+
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+
+
+def release_freed_memory() -> None:
+    """Returns glibc's free pages to the system. Batches of ever new shapes leave gigabytes of them in gaps."""
+    if _malloc_trim is not None:
+        _malloc_trim(0)
