@@ -11,4 +11,5 @@ stage1:
   head_lr: 1.0e-2
 adapt:
   epochs: 20
+  lr: 1.0e-4
   head_lr: 1.0e-2

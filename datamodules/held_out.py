@@ -31,8 +31,15 @@ class HeldOutAnnotator:
         return self._labels[positions]
 
     def shots(self, positions: Indices) -> pd.DataFrame:
-        """Returns the labels at these positions as a training table for a single head."""
-        return pd.DataFrame({"item": self.pool_items[positions], "annotator": 0, "label": self.ask(positions)})
+        """Returns the labels at these positions as a training table for a single head.
+
+        `selection_log_odds` is how much an oracle's picking by label has favoured positives. It is 0 otherwise.
+        """
+        labels = self.ask(positions)
+        kept, read = (np.bincount(some, minlength=2) for some in (labels, self._labels[self._asked]))
+        favour = float(np.diff(np.log(kept / read))[0]) if kept.all() else 0.0
+        table = {"item": self.pool_items[positions], "annotator": 0, "label": labels, "selection_log_odds": favour}
+        return pd.DataFrame(table)
 
     def read_validation(self) -> pd.DataFrame:
         """Returns all of their validation labels."""

@@ -103,7 +103,8 @@ class BayesianAdapter:
 
     def __call__(self, shots: pd.DataFrame, validation: pd.DataFrame | None, items: Indices, seed: int) -> Adapted:
         stage1 = self._stage1
-        posterior = Posterior.fit(stage1.design[shots["item"].to_numpy()], shots["label"].to_numpy())
+        seen = stage1.design[shots["item"].to_numpy()].shifted(shots["selection_log_odds"].to_numpy())
+        posterior = Posterior.fit(seen, shots["label"].to_numpy())
         probability = posterior.probability(stage1.design[items])
         return Adapted(decide(probability, items, stage1.reference, stage1.settings.model.decision), curve=[])
 

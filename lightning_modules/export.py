@@ -49,8 +49,15 @@ def _with_shots(person: Person, origin: str, stage1: Stage1, adaptation: Adaptat
     """Replaces the shots of an earlier, shorter training, and keeps what the person was given since."""
     later = [item for item in person.items if not item.from_training]
     table, taken, shots = stage1.data.annotations.items, {item.text for item in later}, []
-    for position, label in zip(adaptation.shots["item"], adaptation.shots["label"], strict=True):
-        shot = Item(table["id"].iloc[position], table["text"].iloc[position], label=label, from_training=True)
+    columns = (adaptation.shots[name] for name in ("item", "label", "selection_log_odds"))
+    for position, label, favour in zip(*columns, strict=True):
+        shot = Item(
+            table["id"].iloc[position],
+            table["text"].iloc[position],
+            label=label,
+            from_training=True,
+            selection_log_odds=favour,
+        )
         shot.place(stage1.coordinates[position])
         if shot.text not in taken:
             shots.append(shot)

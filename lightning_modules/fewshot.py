@@ -23,14 +23,14 @@ class Adaptation:
 
     Attributes:
         origin: A digest of the weights, data and settings that it came from.
-        shots: The columns `item` and `label` of the labels that it trained on.
+        shots: The columns of `HeldOutAnnotator.shots`.
         labels_read: Counts of the `shots`, further labels that the `oracle` saw, and `validation` labels.
         predictions: Columns `item`, `probability`, `threshold` and `prediction`. Empty without shots.
         curve: Scores by epoch.
     """
 
     origin: str
-    shots: dict[str, list[int]]
+    shots: dict[str, list[Any]]
     labels_read: dict[str, int]
     predictions: dict[str, list[float]]
     curve: list[dict[str, float]]
@@ -74,7 +74,7 @@ def adapt_annotator(stage1: Stage1, adapter: Adapter, annotator: int, origin: st
         "validation": person.validation_labels_read,
     }
     seconds = time.perf_counter() - started
-    return Adaptation(origin, _columns(shots[["item", "label"]]), labels_read, predictions, curve, seconds)
+    return Adaptation(origin, _columns(shots.drop(columns="annotator")), labels_read, predictions, curve, seconds)
 
 
 def _columns(table: pd.DataFrame) -> dict[str, list[Any]]:

@@ -37,3 +37,4 @@ def test_links_lead_somewhere():
         for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
             headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+            assert not anchor or anchor in anchors, (page.name, anchor)

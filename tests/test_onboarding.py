@@ -71,6 +71,17 @@ def test_predict_repeats_the_runs_own_predictions(run, trained):
     pd.testing.assert_frame_equal(found, expected[list(found)], atol=1e-4)
 
 
+def test_the_oracles_balanced_shots_do_not_distort_a_rare_yes(settings):
+    rows = label_rows(600)
+    rare = np.random.default_rng(0).random(len(rows)) < 0.1
+    rows = rows.assign(label=rows["label"].where(rows["annotator"] != "Ann4", rows["label"] * rare))
+    results = train(settings(*BAYES, "adapt.sampler=balanced", "adapt.k=32"), annotations=Annotations.from_frame(rows))
+    own = results.predictions.query("annotator == 'Ann4'")
+    assert own["probability"].mean() == pytest.approx(own["label"].mean(), abs=0.05)
+    again = Predictor(results.folder, ["Ann4"])(rows.groupby("item_id")["text"].first()[own["item_id"]].tolist())
+    assert again["probability"].tolist() == pytest.approx(own["probability"].tolist(), abs=1e-4)
+
+
 @pytest.mark.parametrize("texts", [None, "new.csv"])
 def test_a_newcomer_is_learnt_and_nobody_else_changes(run, texts):
     before = Predictor(run)(NEW_TEXTS)

@@ -71,10 +71,10 @@ class AdaptSettings:
     )
     k: int = setting(16, "Labels asked of each held-out annotator", at_least=0)
     rounds: int = setting(1, "Batches in which informative asks, each building on the last", at_least=1, at_most=1000)
-    epochs: int = setting(8, "finetune's passes over those labels", at_least=1)
-    batch_size: int = setting(64, "finetune's texts in one optimiser step", at_least=1)
-    lr: float | None = setting(None, "finetune's learning rate; unset is stage1.lr", above=0)
-    head_lr: float | None = setting(None, "finetune's rate for the new head; unset is adapt.lr", above=0)
+    epochs: int = setting(4, "finetune's passes over those labels", at_least=1)
+    batch_size: int = setting(16, "finetune's texts in one optimiser step", at_least=1)
+    lr: float | None = setting(1e-5, "finetune's learning rate; unset is stage1.lr", above=0)
+    head_lr: float | None = setting(3e-3, "finetune's rate for the new head; unset is adapt.lr", above=0)
     select_on_validation: bool = setting(
         False, "Pick finetune's epoch on all the newcomer's validation labels, as the paper does"
     )

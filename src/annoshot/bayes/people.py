@@ -27,6 +27,7 @@ class Item:
         coordinates: The prior's, which spares encoding the text again.
         label: None until they answer.
         from_training: Whether `annoshot train` took the label from the corpus.
+        selection_log_odds: How much an oracle sampler favoured positives in picking it.
     """
 
     id: str
@@ -34,6 +35,7 @@ class Item:
     coordinates: list[float] = field(default_factory=list)
     label: int | None = None
     from_training: bool = False
+    selection_log_odds: float = 0.0
 
     def place(self, coordinates: Floats) -> None:
         self.coordinates = coordinates.round(6).tolist()
@@ -58,7 +60,9 @@ class Person:
     def posterior(self, prior: Prior) -> Posterior:
         answered = sorted(self.answered, key=lambda item: item.text)  # The order of the answers changes no bit.
         coordinates = np.array([item.coordinates for item in answered]).reshape(len(answered), len(prior.bias))
-        return Posterior.fit(prior.design(coordinates), np.array([item.label for item in answered]))
+        shots = prior.design(coordinates)
+        shots = shots.shifted(np.array([item.selection_log_odds for item in answered]))
+        return Posterior.fit(shots, np.array([item.label for item in answered]))
 
     def save(self, run: Path) -> None:
         file = hashlib.sha256(self.name.encode()).hexdigest()[:20]  # Names never go into paths.

@@ -30,6 +30,9 @@ class Design:
     def __len__(self) -> int:
         return len(self.log_odds)
 
+    def shifted(self, log_odds: Floats) -> "Design":
+        return Design(self.log_odds + log_odds, self.basis)
+
 
 @dataclass(frozen=True)
 class Posterior:
