@@ -72,7 +72,7 @@ def test_no_text_private_name_or_path_is_logged(settings, encoder):
     chosen = settings("tracking.mode=offline", "stage1.annotators=secret-Ann1,secret-Ann2")
     folder = train(chosen, annotations=Annotations.from_frame(rows)).folder
     runs = offline_runs(folder)
-    assert len(runs) == 5 and runs[0]["config"]["stage1.annotators"] == ["annotator-1", "annotator-2"]
+    assert len(runs) == 5 and runs[0]["config"]["stage1"]["annotators"] == ["annotator-1", "annotator-2"]
     sent = b"".join(file.read_bytes() for file in folder.glob("wandb/offline-*/**/*") if file.is_file())
     assert b"annotator-6" in sent and b"secret" not in sent
     assert str(encoder) not in str(runs)
@@ -131,9 +131,10 @@ def test_the_dashboard_is_saved_with_charts_of_keys_that_are_logged(settings, se
     charted |= {column["accessor"] for panel in panels for column in panel.get("columns", [])}
     runs = offline_runs(train(settings("tracking.mode=offline")).folder)
     logged = {key for run in runs for key in summary(run["history"])}
-    logged |= {f"summary:{key}" for key in logged} | {
-        "config:" + ".".join([key.split(".")[0], "value", *key.split(".")[1:]]) for key in runs[0]["config"]
-    }
+    logged |= {f"summary:{key}" for key in logged}
+    for key, value in runs[0]["config"].items():
+        paths = [f".{name}" for name in value] if isinstance(value, dict) else [""]
+        logged |= {f"config:{key}.value{path}" for path in paths}
     assert len(charted) > 12 and charted <= logged, charted - logged
 
 
