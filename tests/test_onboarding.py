@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from annoshot import InputError, adapt, predict, select, train
+from annoshot.bayes.people import load_people
 from annoshot.datamodules import Annotations
 from annoshot.lightning_modules.encoder import TextEncoder
 from annoshot.onboarding import prediction
@@ -174,6 +175,16 @@ def test_a_sheet_saved_by_a_spreadsheet_gives_the_same_person(run, resave):
     adapt(clean, "clean.csv")
     adapt(run, resave(filled()))
     assert stored(run) == stored(clean)
+
+
+def test_texts_garbled_by_a_spreadsheet_are_recognised_by_their_ids(run):
+    texts = ["这太粗鲁了", "Это грубо", "ünï 😀 fix it", "007"]
+    pd.DataFrame({"text": texts}).to_csv("world.csv", index=False)
+    sheet = select(run, "008", out="sheet.csv", texts="world.csv")
+    garbled = [text.encode().decode("latin-1").lstrip("0") for text in sheet["text"]]
+    sheet.assign(annotator=8, text=garbled, label=1).to_csv("sheet.csv", index=False)
+    assert adapt(run, "sheet.csv")[0].name == "008"
+    assert sorted(item.text for item in load_people(run)["008"].answered) == sorted(texts)
 
 
 @pytest.mark.parametrize("ending", ["csv", "xlsx", "json"])

@@ -17,6 +17,24 @@ from annoshot.settings import Settings
 from annoshot.tracking.logger import WandbTracker
 
 
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Hides Lightning's banners and tips, and keeps its warnings."""
+    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
+    for logger in loggers:
+        logger.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*LeafSpec.*")  # Between Lightning and torch
+            warnings.filterwarnings("ignore", ".*smaller than the logging interval.*")
+            warnings.filterwarnings("ignore", ".*`srun` command is available.*")  # Ranks can start without it.
+            yield
+    finally:
+        for logger, level in loggers.items():
+            logger.setLevel(level)
+
+
+@_quiet_lightning()
 def run_training(settings: Settings, annotations: Annotations | None) -> Results:
     """Trains, or continues, or finds the run finished. Every check comes before the first write."""
     check_trainer_settings(settings.trainer)
@@ -40,7 +58,7 @@ def run_training(settings: Settings, annotations: Annotations | None) -> Results
     if settings.trainer.get("enable_progress_bar", True):
         callbacks.append(display.ProgressBar())
 
-    with _quiet_lightning(), ExitStack() as stack:
+    with ExitStack() as stack:
         trainer = build_trainer(
             settings.trainer,
             module.network.encoder.width,
@@ -66,19 +84,3 @@ def run_training(settings: Settings, annotations: Annotations | None) -> Results
         if trainer.is_global_zero:
             display.show_results(adaptation.results)
     return adaptation.results
-
-
-@contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Hides Lightning's banners and tips, and keeps its warnings."""
-    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
-    for logger in loggers:
-        logger.setLevel(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*LeafSpec.*")  # Between Lightning and torch
-            warnings.filterwarnings("ignore", ".*smaller than the logging interval.*")
-            yield
-    finally:
-        for logger, level in loggers.items():
-            logger.setLevel(level)

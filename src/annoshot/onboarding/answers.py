@@ -1,6 +1,7 @@
 """Adding a filled file's answers to a run."""
 
 import difflib
+import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -50,10 +51,13 @@ def _by_person(answers: list[Answer], chosen: str | None, people: dict[str, Pers
 
 
 def _restore_name(name: str, answers: list[Answer], people: dict[str, Person]) -> str:
-    """Undoes a spreadsheet's turning 007 into 7, where these very texts were given to 007."""
-    texts = {canonical(answer.text) for answer in answers}
-    alike = [other for other in people if _loosely(other) == _loosely(name)]
-    overlap = {other: len(texts & {canonical(item.text) for item in people[other].items}) for other in alike}
+    """Undoes a spreadsheet's turning 007 into 7, where these very items were given to 007."""
+    texts, ids = {canonical(answer.text) for answer in answers}, {answer.item_id for answer in answers}
+    overlap = {
+        other: sum(canonical(item.text) in texts or item.id in ids for item in person.items)
+        for other, person in people.items()
+        if _loosely(other) == _loosely(name)
+    }
     best = max(overlap, key=lambda other: (overlap[other], other == name), default=name)
     return best if overlap.get(best) else name
 
@@ -103,7 +107,7 @@ class _ItemFinder:
             return by_text
         if not same_id:
             return Item(answer.item_id or text_id(answer.text), answer.text.strip())
-        if not by_text and (similar := [item for item in same_id if _similar(canonical(item.text), key)]):
+        if not by_text and (similar := [item for item in same_id if _similar(item.text, answer.text)]):
             return similar[0]
         raise InputError(
             f"{answer.where} has the item_id {answer.item_id} but not the text that was given under it. "
@@ -117,4 +121,6 @@ def _loosely(cell: str) -> str:
 
 
 def _similar(given: str, returned: str) -> bool:
-    return difflib.SequenceMatcher(None, given[:1000], returned[:1000], autojunk=False).ratio() > 0.6
+    """Compares only ASCII letters and digits, which survive a spreadsheet's guessing the wrong encoding."""
+    first, second = (_loosely(re.sub("[^A-Za-z0-9]", "", text[:1000])) for text in (given, returned))
+    return difflib.SequenceMatcher(None, first, second, autojunk=False).ratio() > 0.6
