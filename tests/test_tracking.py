@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 
 import pandas as pd
 import pytest
@@ -87,6 +88,14 @@ def test_a_resumed_run_is_the_same_run(settings, logged_in, monkeypatch):
     assert {"preempting": True} in logged_in.endings[name] and logged_in.endings[name][-1] == {"exitcode": 0}
     assert [row["trainer/global_step"] for row in logged_in.history[name] if "stage1/val_f1" in row] == [3, 7]
     assert summary(logged_in.history[name])["test/f1_overall"] == metrics["f1_overall"]
+
+
+def test_offline_a_resumed_run_is_a_second_segment_with_the_same_id(settings, monkeypatch):
+    chosen = settings("tracking.mode=offline", "tracking.adaptation_runs=false")
+    interrupt_at_step_5(chosen, monkeypatch)
+    time.sleep(1)  # W&B names a segment by the second.
+    first, second = offline_runs(train(chosen).folder)
+    assert first["run_id"] == second["run_id"] and "test/f1_overall" in summary(second["history"])
 
 
 @pytest.mark.parametrize("fails_after_runs", [0, 1])
