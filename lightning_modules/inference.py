@@ -12,6 +12,7 @@ from annoshot.datamodules.tokens import TokenTable
 from annoshot.errors import InputError
 from annoshot.lightning_modules.checkpoints import read_checkpoint, weights_digest, weights_under
 from annoshot.lightning_modules.encoder import TextEncoder
+from annoshot.lightning_modules.memory import release_freed_memory
 from annoshot.lightning_modules.precision import autocast, fastest_precision
 
 
@@ -41,5 +42,6 @@ class FrozenEncoder:
         number = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         tokens, rows = TokenTable(self._tokenizer, list(number)), [number[text] for text in texts]
         self.truncated += tokens.truncated
+        release_freed_memory()
         with autocast(self._device, self._precision):
             return self._encoder.encode(tokens, np.arange(len(number))).cpu().numpy()[rows]
