@@ -73,8 +73,8 @@ class AdaptSettings:
     rounds: int = setting(1, "Batches in which informative asks, each building on the last", at_least=1, at_most=1000)
     epochs: int = setting(4, "finetune's passes over those labels", at_least=1)
     batch_size: int = setting(16, "finetune's texts in one optimiser step", at_least=1)
-    lr: float | None = setting(1e-5, "finetune's learning rate; unset is stage1.lr", above=0)
-    head_lr: float | None = setting(3e-3, "finetune's rate for the new head; unset is adapt.lr", above=0)
+    lr: float | None = setting(2e-6, "finetune's learning rate; unset is stage1.lr", above=0)
+    head_lr: float | None = setting(5e-4, "finetune's rate for the new head; unset is adapt.lr", above=0)
     select_on_validation: bool = setting(
         False, "Pick finetune's epoch on all the newcomer's validation labels, as the paper does"
     )
