@@ -30,6 +30,7 @@ class AnnotatorDataModule(LightningDataModule):
     Attributes:
         stage1: Positions in `annotations.annotators`, in the order of the model's heads.
         held_out: The positions of the other annotators.
+        validation_items: Positions in `annotations.items`.
         training_labels: Stage 1's training labels, with `annotator` as the number of a head.
         validation_labels: Likewise.
     """
@@ -44,7 +45,7 @@ class AnnotatorDataModule(LightningDataModule):
         self.training_labels = self._stage1_labels("train")
         self.validation_labels = self._stage1_labels("val")
         self._check_stage1_labels()
-        self._validation_items = annotations.items_in("val")
+        self.validation_items = annotations.items_in("val")
         self.plan = TrainingPlan(
             self.training_labels,
             settings.stage1.batch_size,
@@ -74,7 +75,7 @@ class AnnotatorDataModule(LightningDataModule):
 
     def items_to_predict(self, annotator: int) -> Indices:
         """Returns the validation items, and the test items that this annotator labelled."""
-        return np.union1d(self._validation_items, self._labels_of(annotator, "test")["item"])
+        return np.union1d(self.validation_items, self._labels_of(annotator, "test")["item"])
 
     def train_dataloader(self) -> TrainingBatches:
         trainer = self.trainer
@@ -91,7 +92,7 @@ class AnnotatorDataModule(LightningDataModule):
 
     def val_dataloader(self) -> ValidationBatches:
         rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        return ValidationBatches(self.tokens, self._validation_items, rank, world_size)
+        return ValidationBatches(self.tokens, self.validation_items, rank, world_size)
 
     @cached_property
     def _stage1_votes(self) -> Indices:

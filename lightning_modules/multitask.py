@@ -56,8 +56,7 @@ class MultiTaskModule(LightningModule):
         heads = AnnotatorHeads(*shape, encoder.width)
         heads.initialise(data.plan.class_counts(*shape), derive_seed(settings.seed, "heads"))
         self.network = AnnotatorNetwork(encoder, heads)
-        self._validation_items = data.annotations.items_in("val")
-        self._validation_features = GatheredFeatures(len(self._validation_items), encoder.width)
+        self._validation_features = GatheredFeatures(len(data.validation_items), encoder.width)
         self._thresholds = [0.5] * len(data.stage1)
         self._validation_scores: dict[str, float] = {}
 
@@ -130,7 +129,7 @@ class MultiTaskModule(LightningModule):
 
     def _validation_predictions(self, features: torch.Tensor) -> pd.DataFrame:
         encoded = features.any(dim=1)  # A Trainer may limit the validation batches.
-        features, items = features[encoded], self._validation_items[encoded.cpu().numpy()]
+        features, items = features[encoded], self.data.validation_items[encoded.cpu().numpy()]
         labels, tables = self.data.validation_labels, []
         for head in range(len(self.data.stage1)):
             table = predict(self.network.heads, head, features, items, items, self.settings.model.decision)

@@ -61,7 +61,7 @@ def _calibrate(heads: AnnotatorHeads, features: Floats, data: AnnotatorDataModul
     """Fits one scale and one shift for all heads to the stage-1 annotators' validation labels."""
     weights, bias = heads.log_odds_weights()
     item, head, label = (data.validation_labels[name].to_numpy() for name in ("item", "annotator", "label"))
-    centres = weights @ features[data.annotations.items_in("val")].mean(axis=0) + bias
+    centres = weights @ features[data.validation_items].mean(axis=0) + bias
     log_odds = np.einsum("ij,ij->i", features[item], weights[head]) + bias[head]
     scale, shift = calibration(log_odds, centres[head], label)
     heads.rescale(scale, (1 - scale) * centres + shift)
