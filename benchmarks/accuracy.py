@@ -18,7 +18,7 @@ import pandas as pd
 import torch
 
 import annoshot
-from annoshot.datamodules import CORPORA, Annotations, AnnotatorDataModule
+from annoshot.datamodules import Annotations, AnnotatorDataModule, read_corpus
 from annoshot.lightning_modules import MultiTaskModule
 from annoshot.lightning_modules.adapters import ADAPTERS
 from annoshot.lightning_modules.checkpoints import read_checkpoint
@@ -60,7 +60,7 @@ def distinct_subsets(arguments):
         if own_corpus:
             data = AnnotatorDataModule(settings, read_paradigms(settings.data.path))
         else:
-            data = CORPORA[settings.data.corpus](settings)
+            data = AnnotatorDataModule(settings, read_corpus(settings.data))
         if tuple(data.stage1) not in drawn:
             drawn.add(tuple(data.stage1))
             yield data

@@ -29,6 +29,7 @@ class Annotations:
         classes: Their names. With two classes, the second is the positive one.
         public_names: Whether the annotators' names are those of a public release.
         notes: What was repaired or left out while reading, with counts.
+        ratings: Each class's value, ascending, if the labels are ordinal. Otherwise empty.
     """
 
     items: pd.DataFrame
@@ -37,6 +38,7 @@ class Annotations:
     classes: tuple[str, ...]
     public_names: bool = False
     notes: tuple[str, ...] = ()
+    ratings: tuple[float, ...] = ()
 
     @classmethod
     def from_frame(
@@ -90,7 +92,7 @@ class Annotations:
     @cached_property
     def fingerprint(self) -> str:
         """A digest that changes with any id, text, split, name or label."""
-        digest = hashlib.sha256(repr((self.annotators, self.classes)).encode())
+        digest = hashlib.sha256(repr((self.annotators, self.classes, *self.ratings)).encode())
         digest.update(repr(self.items.to_numpy().tolist()).encode())
         digest.update(self.labels.to_numpy("<i8").tobytes())
         return digest.hexdigest()[:16]

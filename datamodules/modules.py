@@ -1,20 +1,20 @@
 """The LightningDataModules."""
 
 import math
-from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from lightning import LightningDataModule
 
-from annoshot.datamodules import brexit, mfsc
+from annoshot.agreement import count_pairs
 from annoshot.datamodules.annotations import Annotations, Indices
 from annoshot.datamodules.batches import TrainingBatches, ValidationBatches
-from annoshot.datamodules.demo import simulate_demo
+from annoshot.datamodules.corpora import read_corpus
 from annoshot.datamodules.held_out import HeldOutAnnotator
-from annoshot.datamodules.plan import TrainingPlan, count_pairs
+from annoshot.datamodules.plan import TrainingPlan
 from annoshot.datamodules.splits import SPLITS
 from annoshot.datamodules.tokens import TokenTable, load_tokenizer
 from annoshot.errors import InputError, listing
@@ -122,42 +122,29 @@ class AnnotatorDataModule(LightningDataModule):
             )
 
 
-class BrexitDataModule(AnnotatorDataModule):
+class _CorpusDataModule(AnnotatorDataModule):
+    corpus: ClassVar[str]
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, read_corpus(replace(settings.data, corpus=self.corpus)))
+
+
+class BrexitDataModule(_CorpusDataModule):
     """HS-Brexit from `data.path`, or downloaded."""
 
-    def __init__(self, settings: Settings) -> None:
-        task = settings.data.task or "hate"
-        brexit.check_task(task)
-        path = settings.data.path or brexit.RELEASE.fetch(settings.data.mirror)
-        super().__init__(settings, brexit.read_brexit(path, task))
+    corpus = "brexit"
 
 
-class MFSCDataModule(AnnotatorDataModule):
+class MFSCDataModule(_CorpusDataModule):
     """MFSC from `data.path`, or downloaded."""
 
-    def __init__(self, settings: Settings) -> None:
-        task = settings.data.task
-        path = settings.data.path or mfsc.release(task or "Moral").fetch(settings.data.mirror)
-        super().__init__(settings, mfsc.read_mfsc(path, task))
+    corpus = "mfsc"
 
 
-class DemoDataModule(AnnotatorDataModule):
+class DemoDataModule(_CorpusDataModule):
     """The generated corpus with simulated annotators."""
 
-    def __init__(self, settings: Settings) -> None:
-        if settings.data.path or settings.data.task:
-            raise InputError(
-                "The demo generates its own corpus, so it takes no data.path or data.task. "
-                "Name a preset first, as in: annoshot train brexit data.path=FOLDER"
-            )
-        super().__init__(settings, simulate_demo())
-
-
-CORPORA: dict[str, Callable[[Settings], AnnotatorDataModule]] = {
-    "demo": DemoDataModule,
-    "brexit": BrexitDataModule,
-    "mfsc": MFSCDataModule,
-}
+    corpus = "demo"
 
 
 def _check_corpus(annotations: Annotations) -> None:

@@ -8,6 +8,7 @@ import math
 import numpy as np
 import pandas as pd
 
+from annoshot.agreement import count_pairs
 from annoshot.datamodules.annotations import Indices
 from annoshot.seeding import random_stream
 
@@ -76,8 +77,3 @@ class TrainingPlan:
                 rows = rng.choice(rows, len(rows), p=weights / weights.sum())
             drawn.append(rows)
         return np.sort(np.concatenate(drawn))
-
-
-def count_pairs(rows: Indices, columns: Indices, shape: tuple[int, int]) -> Indices:
-    """Returns a table of how often each pair occurs."""
-    return np.bincount(rows * shape[1] + columns, minlength=shape[0] * shape[1]).reshape(shape)

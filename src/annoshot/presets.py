@@ -2,28 +2,32 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import Field
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from annoshot.errors import InputError, first_line, listing, suggest
-from annoshot.settings import Settings, walk
+from annoshot.settings import Settings
+from annoshot.settings.schema import Schema, walk
 
 Overrides = Iterable[str] | Mapping[str, Any]
+Layer = list[tuple[str, Any]]
+AnySchema = TypeVar("AnySchema", bound=Schema)
 
-_DECLARED = {key: declared for key, declared, _ in walk(Settings())}
 _CONFIGS = resources.files("annoshot.configs")
-_PRESETS = {file.name.removesuffix(".yaml"): file for file in _CONFIGS.iterdir() if file.name.endswith(".yaml")}
 _TEMPLATES = {file.name: file for folder in ("sweeps", "slurm") for file in (_CONFIGS / folder).iterdir()}
 
 
-def preset_names() -> list[str]:
-    """Returns the names of the presets that ship with the package."""
-    return sorted(_PRESETS)
+def preset_names(schema: type[Schema] = Settings) -> list[str]:
+    """Returns the names of a command's presets."""
+    files = (_CONFIGS / schema.preset_folders[0]).iterdir()
+    return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 
 def shipped_names() -> list[str]:
@@ -48,27 +52,34 @@ def load_settings(source: Settings | str | Path = "demo", overrides: Overrides =
     Raises:
         InputError: A key is unknown or a value is not allowed.
     """
+    return load(Settings, source, overrides)
+
+
+def load(schema: type[AnySchema], source: Schema | str | Path, overrides: Overrides = ()) -> AnySchema:
+    """Does what `load_settings` does, for the settings of any command."""
+    declared = {key: field for key, field, _ in walk(schema())}
     if isinstance(overrides, Mapping):
         chosen = list(dotted(overrides))
     else:
-        chosen = [_parse_override(override) for override in overrides]
-    if isinstance(source, Settings):
+        chosen = [_parse_override(override, declared) for override in overrides]
+    if isinstance(source, Schema):
         layers = [list(source.flat().items())]
     else:
-        layers = [[("out", f"runs/{Path(source).stem}")], *_yaml_layers(str(source))]
-    merged = OmegaConf.structured(Settings)
+        layers = [[("out", schema.default_out.format(Path(source).stem))], *_yaml_layers(schema, str(source))]
+    merged = OmegaConf.structured(schema)
     for layer in (*layers, chosen):
-        if any(key == "stage1.budget" for key, _ in layer):
-            merged.stage1.annotators = None  # A later budget replaces earlier names.
+        for key, field in declared.items():
+            if dict(layer).keys() & field.metadata.get("replaced_by", ()):
+                OmegaConf.update(merged, key, None)
         for key, value in layer:
-            _assign(merged, key, value)
-    settings = cast(Settings, OmegaConf.to_object(merged))
+            _assign(merged, key, value, declared)
+    settings = cast(AnySchema, OmegaConf.to_object(merged))
     settings.check()
     settings.out = str(_trial_folder(Path(settings.out).expanduser()))
     return settings
 
 
-def commented_yaml(settings: Settings) -> str:
+def commented_yaml(settings: Schema) -> str:
     """Returns the settings as a YAML file with each one's meaning beside it."""
     lines, current_section = [], ""
     for key, declared, value in walk(settings):
@@ -83,42 +94,54 @@ def commented_yaml(settings: Settings) -> str:
     return "\n".join(lines)
 
 
-def _yaml_layers(source: str) -> list[list[tuple[str, Any]]]:
-    file = _PRESETS.get(source) or Path(source).expanduser()
-    if not file.is_file():
-        raise InputError(f"{source} is neither a preset nor a YAML file. The presets are {listing(preset_names())}.")
+def dotted(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields the values of nested settings by dotted key."""
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from dotted(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", str(value) if isinstance(value, Path) else value
+
+
+def _yaml_layers(schema: type[Schema], source: str) -> list[Layer]:
+    presets = preset_names(schema)
+    if source in presets:
+        files = [_CONFIGS / folder / f"{source}.yaml" for folder in schema.preset_folders]
+    elif Path(source).expanduser().is_file():
+        files = [Path(source).expanduser()]
+    else:
+        raise InputError(f"{source} is neither a preset nor a YAML file. The presets are {listing(presets)}.")
+    layers = []
+    for content in (_read_yaml(file, source) for file in files if file.is_file()):
+        content.pop("record", None)  # An output folder's config.yaml is a valid settings file.
+        if (base := content.pop("base", None)) is not None:
+            if str(base) not in presets:
+                raise InputError(f"base in {source} must name a preset. {suggest(str(base), presets)}")
+            layers += _yaml_layers(schema, base)
+        layers.append(list(dotted(content)))
+    return layers
+
+
+def _read_yaml(file: Traversable, source: str) -> dict[str, Any]:
     try:
         content = yaml.safe_load(file.read_bytes())
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read {source} as YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
         raise InputError(f"{source} must hold settings as `key: value` lines. See `annoshot settings`.")
-    content.pop("record", None)  # A run folder's config.yaml is a valid settings file.
-    base = content.pop("base", None)
-    if base is not None and str(base) not in _PRESETS:
-        raise InputError(f"base in {source} must name a preset. {suggest(str(base), preset_names())}")
-    return [*(_yaml_layers(base) if base else []), list(dotted(content))]
+    return content
 
 
-def dotted(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yields the values of nested settings by dotted key."""
-    for name, value in values.items():
-        if isinstance(value, Mapping) and f"{prefix}{name}" not in _DECLARED.keys() - {"trainer"}:
-            yield from dotted(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", str(value) if isinstance(value, Path) else value
-
-
-def _parse_override(override: str) -> tuple[str, Any]:
+def _parse_override(override: str, declared: dict[str, Field[Any]]) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not equals or key.startswith("-"):
         raise InputError(f"Write settings as key=value, such as adapt.k=32, not {override!r}.")
     if text in ("None", "null"):  # W&B agents send None.
         return key, None
     try:
-        if key.startswith("trainer."):
+        if _is_passed_on(key, declared):
             return key, yaml.safe_load(text)
-        if key == "stage1.annotators":
+        if key in declared and _takes(list, declared[key]):
             # Every scalar stays a string, so the annotator 010 does not become 8.
             return key, yaml.load(text if text.startswith("[") else f"[{text}]", yaml.BaseLoader)
     except yaml.YAMLError as error:
@@ -126,17 +149,29 @@ def _parse_override(override: str) -> tuple[str, Any]:
     return key, text
 
 
-def _assign(merged: Any, key: str, value: Any) -> None:
-    if key not in _DECLARED.keys() - {"trainer"} and not key.startswith("trainer."):
-        known = [key for key in Settings().flat()]
+def _assign(merged: Any, key: str, value: Any, declared: dict[str, Field[Any]]) -> None:
+    known = [key for key, field in declared.items() if not _takes(dict, field)]
+    if key not in known and not _is_passed_on(key, declared):
+        known = [key for key, _ in dotted(cast(dict[str, Any], OmegaConf.to_container(merged)))]
         same_name = [option for option in known if option.endswith(f".{key}")]
         hint = f"Did you mean {' or '.join(same_name)}?" if same_name else suggest(key, known)
         raise InputError(f"Unknown setting {key}. {hint}")
+    if key in known and _takes(list, declared[key]) and isinstance(value, str | int | float):
+        value = [value]
     try:
         OmegaConf.update(merged, key, value, merge=False)
         OmegaConf.select(merged, key, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise InputError(f"{key} cannot be {value!r}: {first_line(error)}.") from error
+
+
+def _takes(container: type, declared: Field[Any]) -> bool:
+    return container in map(get_origin, (declared.type, *get_args(declared.type)))
+
+
+def _is_passed_on(key: str, declared: dict[str, Field[Any]]) -> bool:
+    """Whether the key lies in a section, such as `trainer`, whose keys another library checks."""
+    return any(key.startswith(f"{section}.") for section, field in declared.items() if _takes(dict, field))
 
 
 def _trial_folder(out: Path) -> Path:

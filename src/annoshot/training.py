@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from lightning import Callback
 
 from annoshot import display
-from annoshot.datamodules import CORPORA, Annotations, AnnotatorDataModule
+from annoshot.datamodules import Annotations, AnnotatorDataModule, read_corpus
 from annoshot.hardware import build_trainer, check_trainer_settings, describe_hardware, is_first_rank
 from annoshot.lightning_modules import FewShotAdaptation, MultiTaskModule, Results
 from annoshot.lightning_modules.checkpoints import BestCheckpoint, LatestCheckpoint
@@ -38,7 +38,7 @@ def _quiet_lightning() -> Iterator[None]:
 def run_training(settings: Settings, annotations: Annotations | None) -> Results:
     """Trains, or continues, or finds the run finished. Every check comes before the first write."""
     check_trainer_settings(settings.trainer)
-    data = AnnotatorDataModule(settings, annotations) if annotations else CORPORA[settings.data.corpus](settings)
+    data = AnnotatorDataModule(settings, annotations or read_corpus(settings.data))
     folder = RunFolder(settings, data)
     if results := folder.finished_results():
         if is_first_rank():

@@ -1,26 +1,13 @@
-"""Every setting, described once: its type, default, meaning and allowed values."""
+"""The settings of `annoshot train`."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import Field, dataclass, field, fields, is_dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
-from annoshot.errors import InputError
+from annoshot.settings.data import DataSettings
+from annoshot.settings.schema import Schema, setting
 
-
-def setting(default: Any, meaning: str, **rules: Any) -> Any:
-    """Declares a setting. The rules are `choices`, `at_least`, `above` and `at_most`."""
-    return field(default=default, metadata={"meaning": meaning, **rules})
-
-
-@dataclass
-class DataSettings:
-    corpus: str = setting("demo", "Which corpus to read", choices=("demo", "brexit", "mfsc"))
-    path: str | None = setting(None, "The corpus's folder or one above it; unset downloads it")
-    task: str | None = setting(
-        None, "Brexit: hate (unset), offensive or aggressive. MFSC: a label's folder, Moral if unset"
-    )
-    mirror: str = setting("https://raw.githubusercontent.com", "Where downloads come from")
+METHODS = ("bayes", "finetune")
+SAMPLER_NAMES = ("informative", "random", "majority", "disagreement", "balanced")
 
 
 @dataclass
@@ -38,7 +25,9 @@ class ModelSettings:
 
 @dataclass
 class Stage1Settings:
-    annotators: list[str] | None = setting(None, "Who is learnt in stage 1; the rest are held out")
+    annotators: list[str] | None = setting(
+        None, "Who is learnt in stage 1; the rest are held out", replaced_by=["stage1.budget"]
+    )
     budget: float = setting(0.5, "The share of annotators to draw if none are named", above=0, at_most=1)
     epochs: int = setting(4, "Passes over the training texts", at_least=1)
     batch_size: int = setting(16, "Size of one optimiser step, over all devices together", at_least=1)
@@ -62,12 +51,12 @@ class AdaptSettings:
     method: str = setting(
         "bayes",
         "Update a small posterior over frozen features, or train all weights as the paper does",
-        choices=("bayes", "finetune"),
+        choices=METHODS,
     )
     sampler: str = setting(
         "informative",
         "Which items they label; balanced is an oracle that reads all their training labels",
-        choices=("informative", "random", "majority", "disagreement", "balanced"),
+        choices=SAMPLER_NAMES,
     )
     k: int = setting(16, "Labels asked of each held-out annotator", at_least=0)
     rounds: int = setting(1, "Batches in which informative asks, each building on the last", at_least=1, at_most=1000)
@@ -100,10 +89,12 @@ class TrackingSettings:
 
 
 @dataclass
-class Settings:
+class Settings(Schema):
     """All that decides a run. Build one with `annoshot.load_settings`."""
 
-    out: str = setting("runs/run", "The run folder; unset is runs/ and the preset's or file's name")
+    preset_folders: ClassVar[tuple[str, ...]] = (".",)
+    default_out = "runs/{}"
+
     seed: int = setting(0, "Seeds the choice of annotators, batches, dropout and shots", at_least=0)
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
@@ -111,49 +102,7 @@ class Settings:
     adapt: AdaptSettings = field(default_factory=AdaptSettings)
     checkpoint: CheckpointSettings = field(default_factory=CheckpointSettings)
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
-    trainer: dict[str, Any] = field(
-        default_factory=lambda: {"accelerator": "auto", "devices": None, "num_nodes": None, "precision": "auto"},
-        metadata={"meaning": "Arguments of Lightning's Trainer; unset counts follow the launcher, else 1"},
+    trainer: dict[str, Any] = setting(
+        {"accelerator": "auto", "devices": None, "num_nodes": None, "precision": "auto"},
+        "Arguments of Lightning's Trainer; unset counts follow the launcher, else 1",
     )
-
-    def check(self) -> None:
-        """Raises one `InputError` that lists every value outside its range."""
-        faults = [
-            f"{key} must be {demand}, not {value!r}."
-            for key, declared, value in walk(self)
-            if value is not None and (demand := _unmet_demand(declared, value))
-        ]
-        if faults:
-            raise InputError(" ".join(faults))
-
-    def flat(self) -> dict[str, Any]:
-        """Returns the values by dotted key."""
-        values = {key: value for key, _, value in walk(self) if key != "trainer"}
-        return values | {f"trainer.{key}": value for key, value in self.trainer.items()}
-
-
-def walk(section: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any], Any]]:
-    """Yields the dotted key, declaration and value of each setting."""
-    for declared in fields(section):
-        value = getattr(section, declared.name)
-        if is_dataclass(value):
-            yield from walk(value, f"{prefix}{declared.name}.")
-        else:
-            yield prefix + declared.name, declared, value
-
-
-def _unmet_demand(declared: Field[Any], value: Any) -> str | None:
-    rules = declared.metadata
-    if "choices" in rules and value not in rules["choices"]:
-        return f"one of {', '.join(rules['choices'])}"
-    if value in ("", []):
-        return "filled in"
-    if isinstance(value, float) and not math.isfinite(value):
-        return "a finite number"
-    if "at_least" in rules and value < rules["at_least"]:
-        return f"at least {rules['at_least']}"
-    if "above" in rules and value <= rules["above"]:
-        return f"above {rules['above']}"
-    if "at_most" in rules and value > rules["at_most"]:
-        return f"at most {rules['at_most']}"
-    return None
