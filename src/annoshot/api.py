@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from annoshot.presets import Overrides, load_settings
+from annoshot.presets import Overrides, load, load_settings
 from annoshot.processes import supervised
 from annoshot.settings import Settings
+from annoshot.settings.stream import StreamSettings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from annoshot.datamodules import Annotations
     from annoshot.lightning_modules import Results
     from annoshot.onboarding.profiles import Profile
+    from annoshot.stream_sim.fitting import ForgettingFit
+    from annoshot.streams.running import StreamResults
 
 
 def train(
@@ -80,6 +83,32 @@ def adapt(run: str | Path, answers: str | Path, annotator: str | None = None) ->
     from annoshot.onboarding.run import TrainedRun
 
     return add_answers(TrainedRun(run), Path(answers), annotator and annotator.strip())
+
+
+def stream(settings: StreamSettings | str | Path = "demo", overrides: Overrides = ()) -> "StreamResults":
+    """Simulates forgetful annotators on a stream under each strategy, and writes the scores and a report.
+
+    Args:
+        settings: A stream preset's name, a YAML file, or settings.
+        overrides: Changes to them: `key=value` strings, or values by dotted key.
+    """
+    with supervised():
+        chosen = load(StreamSettings, settings, overrides)
+        from annoshot.streams.running import run_stream
+
+        return run_stream(chosen)
+
+
+def fit_forgetting(log: "str | Path | pd.DataFrame", overrides: Overrides = ()) -> "ForgettingFit":
+    """Estimates the forgetting curve, with intervals, from an annotation log that has gold labels.
+
+    Args:
+        log: A table with a row for each label given.
+        overrides: The clock, and the columns where they are ambiguous.
+    """
+    from annoshot.streams.logs import fit_log
+
+    return fit_log(log, overrides)
 
 
 def predict(

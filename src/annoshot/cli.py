@@ -91,6 +91,21 @@ def settings(words: tuple[str, ...]) -> None:
     click.echo(commented_yaml(load_settings(*_source_and_overrides(words))))
 
 
+@commands.command(**_TAKES_SETTINGS)
+@_settings_argument
+def stream(words: tuple[str, ...]) -> None:
+    """Simulate forgetful annotators on a stream, and compare strategies."""
+    api.stream(*_source_and_overrides(words))
+
+
+@commands.command()
+@click.argument("log")
+@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+def forgetting(log: str, overrides: tuple[str, ...]) -> None:
+    """Fit the forgetting curve to an annotation log that has gold labels."""
+    click.echo(api.fit_forgetting(log, overrides))
+
+
 @commands.command(epilog=f"\b\nFiles: {', '.join(shipped_names())}.")
 @click.argument("name")
 def template(name: str) -> None:
