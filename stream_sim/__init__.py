@@ -1,0 +1,1 @@
+"""Forgetful annotators on a stream, and strategies for choosing what they label."""
