@@ -20,6 +20,7 @@ from annoshot.datamodules.tokens import TokenTable, load_tokenizer
 from annoshot.errors import InputError, listing
 from annoshot.seeding import random_stream
 from annoshot.settings import Settings, Stage1Settings
+from annoshot.tracking.privacy import aliases
 
 
 class AnnotatorDataModule(LightningDataModule):
@@ -63,10 +64,7 @@ class AnnotatorDataModule(LightningDataModule):
     @cached_property
     def tracked_names(self) -> dict[str, str]:
         """What loggers call each annotator: an alias, unless the names are public or allowed."""
-        names = self.annotations.annotators
-        if self.annotations.public_names or self.settings.tracking.real_names:
-            return {name: name for name in names}
-        return {name: f"annotator-{number}" for number, name in enumerate(names, start=1)}
+        return aliases(self.annotations.annotators, self.annotations.public_names or self.settings.tracking.real_names)
 
     def held_out_annotator(self, annotator: int) -> HeldOutAnnotator:
         """Returns a fresh door to one annotator's labels."""

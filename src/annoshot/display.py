@@ -1,15 +1,14 @@
 """What a run prints."""
 
-import math
 from typing import Any
 
 import rich
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import RichProgressBar
-from rich.box import SIMPLE_HEAD
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
+from annoshot.console import new_table, number, say
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.errors import listing
 from annoshot.lightning_modules.results import Results
@@ -28,11 +27,6 @@ _SUMMARY_ROWS = {
     "log_loss": "Log loss",
 }
 _ANNOTATOR_COLUMNS = {"precision": "Prec.", "recall": "Rec.", "mcc": "MCC", "auc": "AUC", "log_loss": "Loss"}
-
-
-def say(message: str) -> None:
-    """Prints a line above any progress bar. Brackets in it stay brackets."""
-    rich.get_console().print(Text(message), soft_wrap=True)
 
 
 def show_plan(data: AnnotatorDataModule, hardware: str) -> None:
@@ -86,22 +80,22 @@ class EpochLines(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero and not trainer.sanity_checking:
             f1, auc, loss = (
-                _number(float(trainer.callback_metrics[f"stage1/val_{name}"])) for name in ("f1", "auc", "log_loss")
+                number(float(trainer.callback_metrics[f"stage1/val_{name}"])) for name in ("f1", "auc", "log_loss")
             )
             say(f"Epoch {trainer.current_epoch + 1:<3} validation F1 {f1}, AUC {auc}, log loss {loss}")
 
 
 def _summary_table(metrics: dict[str, Any]) -> Table:
-    table = _table("Test split", f"Adapted (k = {metrics['k']})", "Unadapted (k = 0)", "Always positive")
+    table = new_table("Test split", f"Adapted (k = {metrics['k']})", "Unadapted (k = 0)", "Always positive")
     models = metrics, metrics["baselines"]["unadapted"], metrics["baselines"]["always_positive"]
     for key, title in _SUMMARY_ROWS.items():
         style = "bold" if key == "f1_overall" else None
-        table.add_row(title, *(_number(model[key], "undefined") for model in models), style=style)
+        table.add_row(title, *(number(model[key], "undefined") for model in models), style=style)
     return table
 
 
 def _annotator_table(metrics: dict[str, Any]) -> Table:
-    table = _table("Annotator", "Stage", "F1", "F1\nk = 0", "F1\nall +", *_ANNOTATOR_COLUMNS.values())
+    table = new_table("Annotator", "Stage", "F1", "F1\nk = 0", "F1\nall +", *_ANNOTATOR_COLUMNS.values())
     annotators, baselines = metrics["annotators"], metrics["baselines"]
     names = sorted(annotators, key=lambda name: annotators[name]["stage"], reverse=True)
     if len(names) > _MOST_ANNOTATORS:
@@ -112,14 +106,5 @@ def _annotator_table(metrics: dict[str, Any]) -> Table:
         f1s = [
             model["annotators"][name]["f1"] for model in (metrics, baselines["unadapted"], baselines["always_positive"])
         ]
-        table.add_row(Text(name), scores["stage"], *map(_number, [*f1s, *(scores[key] for key in _ANNOTATOR_COLUMNS)]))
+        table.add_row(Text(name), scores["stage"], *map(number, [*f1s, *(scores[key] for key in _ANNOTATOR_COLUMNS)]))
     return table
-
-
-def _table(first: str, *others: str) -> Table:
-    columns = (Column(title, justify="right", no_wrap=True) for title in others)
-    return Table(Column(first, overflow="fold"), *columns, box=SIMPLE_HEAD, padding=0 if len(others) > 4 else (0, 1))
-
-
-def _number(value: float | None, undefined: str = "n/a") -> str:
-    return undefined if value is None or math.isnan(value) else f"{value:.3f}"

@@ -23,9 +23,13 @@ def unguard(cell: str) -> str:
 
 
 def csv_text(table: pd.DataFrame, header: bool = True) -> str:
-    """Returns a table as CSV, with its ids, names and texts guarded."""
-    guarded = {name: table[name].map(guard) for name in _TEXT_COLUMNS if name in table}
-    return table.assign(**guarded).to_csv(index=False, header=header, lineterminator="\n")
+    """Returns a table as CSV, with all text in it guarded."""
+    guarded = {
+        name: table[name].map(lambda cell: guard(cell) if isinstance(cell, str) else cell)
+        for name in table.columns
+        if not pd.api.types.is_numeric_dtype(table[name])
+    }
+    return table.assign(**guarded).rename(columns=guard).to_csv(index=False, header=header, lineterminator="\n")
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:

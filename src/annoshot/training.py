@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from lightning import Callback
 
 from annoshot import display
+from annoshot.console import say
 from annoshot.datamodules import Annotations, AnnotatorDataModule, read_corpus
 from annoshot.hardware import build_trainer, check_trainer_settings, describe_hardware, is_first_rank
 from annoshot.lightning_modules import FewShotAdaptation, MultiTaskModule, Results
@@ -43,7 +44,7 @@ def run_training(settings: Settings, annotations: Annotations | None) -> Results
     if results := folder.finished_results():
         if is_first_rank():
             display.show_results(results)
-            display.say("This run is already finished. Raise stage1.epochs to train on, or choose another out.")
+            say("This run is already finished. Raise stage1.epochs to train on, or choose another out.")
         return results
 
     resumed_step = folder.resume_point()
@@ -69,15 +70,15 @@ def run_training(settings: Settings, annotations: Annotations | None) -> Results
         )
         if trainer.is_global_zero:
             hardware = describe_hardware(trainer)
-            stack.enter_context(folder.claim(hardware))
+            stack.enter_context(folder.claim(hardware=hardware))
             display.show_plan(data, hardware)
             if resumed_step is not None:
                 steps = data.plan.steps_per_epoch * settings.stage1.epochs
-                display.say(f"Resuming  from step {resumed_step} of {steps}")
+                say(f"Resuming  from step {resumed_step} of {steps}")
                 if settings.checkpoint.resume_from and not folder.best.exists():
-                    display.say("Note      No best.ckpt came with it, so earlier epochs cannot be chosen as the best")
+                    say("Note      No best.ckpt came with it, so earlier epochs cannot be chosen as the best")
         if settings.tracking.mode != "disabled":
-            trainer.logger = stack.enter_context(WandbTracker(settings, data, folder.tracking_id, display.say))
+            trainer.logger = stack.enter_context(WandbTracker(settings, data, folder.tracking_id, say))
         trainer.fit(
             module, datamodule=data, ckpt_path=None if resumed_step is None else folder.latest, weights_only=True
         )

@@ -8,6 +8,17 @@ from annoshot.settings.schema import Schema, setting
 
 METHODS = ("bayes", "finetune")
 SAMPLER_NAMES = ("informative", "random", "majority", "disagreement", "balanced")
+# Settings that say where and how training is carried out or watched, not which experiment it is.
+PLACEMENT = (
+    "checkpoint.",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.num_nodes",
+    "trainer.strategy",
+    "trainer.enable_",
+    "trainer.log_every_n_steps",
+    "trainer.profiler",
+)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The process that talks to W&B. It reads JSON lines from `WandbTracker` and prints lines for the user."""
+"""The process that talks to W&B. It reads JSON lines from `Relay` and prints lines for the user."""
 
 import json
 import os
@@ -18,54 +18,64 @@ _SERVER_SECONDS = 15
 
 
 class Session:
-    """One training run in W&B, followed by its adaptations. Whatever the server misses is kept offline."""
+    """One run in W&B, followed by its children. Whatever the server misses is kept offline."""
 
     def __init__(
-        self, folder: str, run_id: str, mode: str, project: str, entity: str | None, config: dict[str, Any]
+        self,
+        folder: str,
+        run_id: str,
+        mode: str,
+        project: str,
+        entity: str | None,
+        job_type: str,
+        config: dict[str, Any],
     ) -> None:
         self._folder, self._run_id, self._config = Path(folder), run_id, config
         self._name = self._folder.resolve().name
         self._place: dict[str, Any] = {"project": project, "entity": entity}
         self._place["group"] = os.environ.get("WANDB_RUN_GROUP") or run_id
-        self._adaptations: list[dict[str, Any]] = []
+        self._job_type = job_type
+        self._children: list[dict[str, Any]] = []
         self._mode = _choose_mode(mode)
-        self._run = self._open(run_id, self._name, "train", config)
-        self._run.define_metric("*", step_metric="trainer/global_step")
+        self._run = self._open(run_id, self._name, job_type, config)
+        if job_type == "train":
+            self._run.define_metric("*", step_metric="trainer/global_step")
         if self._mode != "disabled":
             _tell(self._run.url or f"Offline. To upload later: wandb sync {self._folder}/wandb/offline-run-*")
 
     def log(self, values: dict[str, float]) -> None:
         self._run.log(values)
 
-    def table(self, rows: list[dict[str, Any]]) -> None:
+    def table(self, name: str, rows: list[dict[str, Any]]) -> None:
         table = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
         try:
-            self._run.log({"annotators": table})  # Unlike scalars, a table needs an answer from the server.
+            self._run.log({name: table})  # Unlike scalars, a table needs an answer from the server.
         except wandb.Error as error:
             self._go_offline(error)
-            self._run = self._open(self._run_id, self._name, "train", self._config)
-            self.table(rows)
+            self._run = self._open(self._run_id, self._name, self._job_type, self._config)
+            self.table(name, rows)
 
-    def adaptation(self, **adaptation: Any) -> None:
-        self._adaptations.append(adaptation)
+    def child(self, **child: Any) -> None:
+        self._children.append(child)
 
     def finish(self, failed: bool, preempted: bool) -> None:
         if preempted:
             self._run.mark_preempting()  # A sweep then queues the trial again, under the same id.
         self._close(self._run, exit_code=int(failed))
-        if self._adaptations and "WANDB_RUN_ID" in os.environ:
+        if self._children and "WANDB_RUN_ID" in os.environ:
             for variable in _TRIAL_VARIABLES:
                 os.environ.pop(variable, None)
             wandb.teardown()
-        for adaptation in self._adaptations:
-            self._publish(**adaptation)
+        for child in self._children:
+            self._publish(**child)
 
-    def _publish(self, run_id: str, annotator: str, curve: list[dict[str, float]], summary: dict[str, float]) -> None:
-        run = self._open(run_id, f"{self._name}/{annotator}", "adapt", self._config | {"annotator": annotator})
-        run.define_metric("adapt/*", step_metric="adapt/epoch")
-        for epoch, scores in enumerate(curve, start=1):
-            run.log({"adapt/epoch": epoch} | {f"adapt/{name}": value for name, value in scores.items()})
-        run.log(summary)
+    def _publish(
+        self, run_id: str, name: str, job_type: str, config: dict[str, Any], step: str, points: list[dict[str, float]]
+    ) -> None:
+        run = self._open(run_id, f"{self._name}/{name}", job_type, self._config | config)
+        run.define_metric(f"{step.partition('/')[0]}/*", step_metric=step)
+        for point in points:
+            run.log(point)
         self._close(run, exit_code=0)
 
     def _open(self, run_id: str, name: str, job_type: str, config: dict[str, Any]) -> wandb.Run:
@@ -131,7 +141,7 @@ def _tell(message: str) -> None:
 
 
 def main() -> None:
-    """Relays messages until the last one, or until the training process is gone."""
+    """Relays messages until the last one, or until the command's process is gone."""
     handle_stop_signals(signal.SIG_IGN)
     os.environ.pop("WANDB_SERVICE", None)  # An agent's service could not be restarted after an outage.
     messages = (json.loads(line) for line in sys.stdin if line.endswith("\n"))
@@ -143,7 +153,7 @@ def main() -> None:
                 return
         session.finish(failed=True, preempted=False)
     except Exception as error:
-        _tell(f"Tracking has stopped, and training is not affected: {first_line(error)}")
+        _tell(f"Tracking has stopped, and the results are not affected: {first_line(error)}")
         raise
 
 
