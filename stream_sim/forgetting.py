@@ -24,7 +24,8 @@ class Curve:
     def __call__(self, lapse: ArrayLike) -> Floats:
         """Returns the chance of a wrong label after each lapse of time."""
         # The logistic function, in a form that cannot overflow.
-        return self.gamma * (1 + np.tanh((self.alpha * np.asarray(lapse, dtype=float) - self.beta) / 2)) / 2
+        rise: Floats = (1 + np.tanh((self.alpha * np.asarray(lapse, dtype=float) - self.beta) / 2)) / 2
+        return self.gamma * rise
 
 
 CURVES = {

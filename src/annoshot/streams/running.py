@@ -1,0 +1,99 @@
+"""`annoshot stream`, from settings to the output folder."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+import rich
+from rich.progress import track as progress
+
+from annoshot.console import new_table, number, say
+from annoshot.errors import listing
+from annoshot.files import write_text
+from annoshot.output_folder import OutputFolder
+from annoshot.records import reading
+from annoshot.settings.stream import StreamSettings
+from annoshot.stream_sim.protocol import Split, split_stream
+from annoshot.streams.corpora import CORPORA
+from annoshot.streams.features import cached_features
+from annoshot.streams.reading import TextStream, read_stream
+from annoshot.streams.report import findings, write_stream_report
+from annoshot.streams.results import StreamResults
+from annoshot.streams.tracking import track
+from annoshot.streams.trials import Trial, chosen_curves, run_seeds
+from annoshot.tables import write_csv
+
+__all__ = ["StreamResults", "run_stream"]
+
+
+class StreamFolder(OutputFolder):
+    """Keeps each finished seed, so that a command that is repeated, or given more seeds, continues."""
+
+    kind = "stream simulation"
+    format_version = 1
+    progress = ("seeds", "summary.csv")
+    free_to_change = (*OutputFolder.free_to_change, "seeds", "workers")
+
+    def seed_file(self, seed: int) -> Path:
+        return self.path / "seeds" / f"{seed}.json"
+
+    def trials(self, seed: int) -> list[Trial]:
+        with reading(path := self.seed_file(seed)):
+            return list(json.loads(path.read_bytes()))
+
+
+def run_stream(settings: StreamSettings) -> StreamResults:
+    """Simulates the seeds that the folder lacks, then writes the tables and the report."""
+    data, seeds = read_stream(settings.data), range(settings.seed, settings.seed + settings.seeds)
+    for seed in reversed(seeds):  # Any seed may find a class too small, which should not wait for the encoder.
+        split = split_stream(data.stream, settings.protocol, seed)
+    folder, facts = StreamFolder(settings, data.fingerprint), _facts(data, split, settings)
+    for name, fact in facts.items():
+        say(f"{name:<9} {fact}")
+    with folder.claim():
+        if missing := [seed for seed in seeds if not folder.seed_file(seed).exists()]:
+            features = cached_features(data.texts, settings.model)
+            with closing(run_seeds(data.stream, features, settings, missing)) as finished:
+                quiet = not rich.get_console().is_terminal
+                for seed, trials in progress(finished, "Seeds", len(missing), transient=True, disable=quiet):
+                    write_text(folder.seed_file(seed), json.dumps(trials))
+        trials = [trial for seed in seeds for trial in folder.trials(seed)]
+        results = StreamResults.from_trials(folder.path, trials, data.stream.classes)
+        for name in ("summary", "curves", "class_errors"):
+            write_csv(folder.path / f"{name}.csv", getattr(results, name))
+        page = write_stream_report(results, facts)
+        _show(results)
+        say(f"Report    {page}")
+        track(results, settings, folder.tracking_id)
+    return results
+
+
+def _facts(data: TextStream, split: Split, settings: StreamSettings) -> dict[str, str]:
+    protocol, streamed = settings.protocol, sum(map(len, split.intervals))
+    credit = CORPORA[settings.data.corpus].credit
+    features = Path(settings.model.glove or settings.model.encoder).name
+    curves = [
+        name if name == "none" else f"{name} (α {curve.alpha:g}, β {curve.beta:g}, γ {curve.gamma:g})"
+        for name, curve in chosen_curves(settings.forgetting).items()
+    ]
+    budget = f"{protocol.budget:.0%} of the items" if protocol.budget else "the uncertain region"
+    facts = {
+        "Data": f"{data.source}, {len(data.texts):,} items. {credit}".strip(),
+        "Classes": listing(data.stream.classes),
+        "Notes": ". ".join(data.notes),
+        "Split": f"{len(split.scored):,} for {protocol.score_on}, {len(split.warm_up):,} for warm-up, and {streamed:,} "
+        f"in {len(split.intervals):,} intervals, at seed {settings.seed}",
+        "Labels": f"Simulated, for {budget}. Forgetting over {settings.forgetting.clock}: {listing(curves)}",
+        "Model": f"A linear SVM with C = {settings.strategy.c:g} on {features}",
+        "Seeds": str(settings.seeds),
+    }
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def _show(results: StreamResults) -> None:
+    table = new_table("Forgetting, strategy", "Labels", "Wrong", "AUC", "Macro-F1")
+    for forgetting, strategy, labels, error_rate, auc, macro_f1 in results.means().to_numpy():
+        table.add_row(f"{forgetting}, {strategy}", f"{labels:,.0f}", f"{error_rate:.1%}", number(auc), number(macro_f1))
+    rich.get_console().print(table)
+    for finding in findings(results):
+        say(finding)

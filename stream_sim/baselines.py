@@ -1,0 +1,27 @@
+"""The paper's two baselines. Both show their picks in order of arrival."""
+
+import numpy as np
+
+from annoshot.seeding import random_stream
+from annoshot.stream_sim.forgetting import Indices
+from annoshot.stream_sim.strategy import Strategy
+
+
+class RandomSampling(Strategy):
+    """Labels items drawn from the whole interval."""
+
+    name = "random"
+
+    def _choose(self, rows: Indices, budget: int | None) -> Indices:
+        count = self._by_uncertainty(rows)[1] if budget is None else budget
+        return np.sort(random_stream(self.seed, self.name, self.intervals).permutation(rows)[:count])
+
+
+class UncertaintySampling(Strategy):
+    """Labels the items whose top-class confidence lies in the uncertain region."""
+
+    name = "uncertainty"
+
+    def _choose(self, rows: Indices, budget: int | None) -> Indices:
+        ranked, uncertain = self._by_uncertainty(rows)
+        return np.sort(ranked[: uncertain if budget is None else budget])

@@ -1,0 +1,95 @@
+"""What the true classes probably are, given noisy answers and the unlabelled items around them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from annoshot.stream_sim.forgetting import Curve, Floats, Indices
+from annoshot.stream_sim.state import Table
+from annoshot.stream_sim.svm import with_intercept
+
+_NEIGHBOURS = 10
+_PENALTY = 0.25
+_MOST_ITERATIONS = 30
+_MOST_ERROR = 0.95
+# A weak prior on alpha, beta and the log of the forecasts' sharpness: about one error in ten, barely rising.
+_GUESS, _LEEWAY = np.array([0.02, 2.2, 0.0]), np.array([0.1, 2.0, 0.5])
+FIRST_CURVE = Curve(float(_GUESS[0]), float(_GUESS[1]), _MOST_ERROR)
+
+
+@dataclass
+class Answers(Table):
+    """Each label given, in order.
+
+    Attributes:
+        item: The item's number.
+        lapse: Shape (answers, classes). The expected annotations since each class was last shown.
+        forecast: The same shape. The belief about the item just before this answer.
+    """
+
+    item: Indices
+    label: Indices
+    lapse: Floats
+    forecast: Floats
+
+    def likelihood(self, curve: Curve) -> Floats:
+        """Returns the chance of each answer under each true class."""
+        return answer_likelihood(self.label, curve(self.lapse))
+
+    def evidence(self, curve: Curve, rows: Indices, items: int) -> Floats:
+        """Returns the likelihood of all of each item's answers. `rows` says which item each answer is for."""
+        product = np.ones((items, self.lapse.shape[1]))
+        np.multiply.at(product, rows, self.likelihood(curve))
+        return product
+
+    def fit_curve(self) -> Curve:
+        """Estimates the error curve from how answers agree with each other and with earlier forecasts."""
+        _, first, rows = np.unique(self.item, return_index=True, return_inverse=True)
+        forecasts = np.log(self.forecast[first] + 1e-12)
+
+        def loss(values: Floats) -> float:
+            evidence = self.evidence(Curve(values[0], values[1], _MOST_ERROR), rows, len(first))
+            # Forecasts that are too sure would otherwise pass for a careless annotator.
+            chance = (softmax(np.exp(values[2]) * forecasts, axis=1) * evidence).sum(axis=1)
+            return float((((values - _GUESS) / _LEEWAY) ** 2).sum() / 2 - np.log(chance + 1e-300).sum())
+
+        alpha, beta, _ = minimize(loss, _GUESS, method="SLSQP", bounds=[(0, 1), (-2, 12), (-2, 2)], tol=0.01).x
+        return Curve(float(alpha), float(beta), _MOST_ERROR)
+
+
+def answer_likelihood(labels: Indices, error: Floats) -> Floats:
+    """Returns the chance of each label under each true class, given that class's chance of an error."""
+    classes = error.shape[-1]
+    return np.where(labels[:, None] == np.arange(classes), 1 - error, error / (classes - 1))
+
+
+def normalised(weights: Floats) -> Floats:
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+
+
+def blend_with_neighbours(features: Floats) -> Floats:
+    """Moves each item halfway to the mean of its nearest items, so that labels spread to similar texts."""
+    lengths = np.linalg.norm(features, axis=1, keepdims=True)
+    directions = (features / np.maximum(lengths, 1e-12)).astype(np.float32)
+    count = min(_NEIGHBOURS, len(features))
+    nearest = np.argpartition(directions @ directions.T, -count, axis=1)[:, -count:]
+    blended = directions + directions[nearest].mean(axis=1)
+    return with_intercept(blended / (np.sqrt((blended**2).sum(axis=1).mean()) or 1))
+
+
+def fit_logistic(design: Floats, evidence: Floats, start: Floats) -> Floats:
+    """Returns the weights of a logistic regression whose labels are known only through their likelihoods."""
+
+    def loss_and_gradient(flat: Floats) -> tuple[float, Floats]:
+        weights = flat.reshape(start.shape)
+        chances = softmax(design @ weights, axis=1)
+        joint = chances * evidence + 1e-300
+        loss = _PENALTY / 2 * flat @ flat - np.log(joint.sum(axis=1)).sum()
+        return loss, (design.T @ (chances - normalised(joint)) + _PENALTY * weights).ravel()
+
+    best = minimize(
+        loss_and_gradient, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": _MOST_ITERATIONS}
+    )
+    return np.asarray(best.x).reshape(start.shape)
