@@ -50,7 +50,7 @@ def split_stream(stream: Stream, protocol: ProtocolSettings, seed: int) -> Split
     share = min(protocol.test_share, protocol.test_most / len(members))
     quotas = np.maximum(1, np.round(share * _class_sizes(stream, members)))
     free: NDArray[np.bool_] = np.ones(len(order), dtype=bool)
-    for _ in range(2 if protocol.score_on == "validation" else 1):
+    for _ in range(held_out := 2 if protocol.score_on == "validation" else 1):
         scored = _first_of_each_class(stream, members[free[members]], quotas)
         free &= ~np.isin(stream.family, stream.family[scored])
     warm_up = _first_of_each_class(stream, order[free[order]], np.full(len(quotas), protocol.warm_up))
@@ -58,7 +58,9 @@ def split_stream(stream: Stream, protocol: ProtocolSettings, seed: int) -> Split
     free[warm_up] = False
     if not len(rest := np.flatnonzero(free)):
         raise InputError("The test set and the warm-up take every item. Lower protocol.warm_up, or add items.")
-    return Split(scored, warm_up, np.array_split(rest, max(1, round(len(rest) / protocol.interval))))
+    # From the expected length, so that every seed has as many intervals and their curves can be averaged.
+    intervals = round((len(order) * (1 - held_out * share) - len(warm_up)) / protocol.interval)
+    return Split(scored, warm_up, np.array_split(rest, max(1, intervals)))
 
 
 def _class_sizes(stream: Stream, items: Indices) -> Indices:

@@ -99,8 +99,8 @@ class Strategy(ABC):
         """
         if self.awaiting:
             raise InputError("The last batch still waits for its answers. Call update first.")
-        if budget is not None and budget < 0:
-            raise InputError(f"The budget must be at least 0, not {budget}.")
+        if budget is not None and not (isinstance(budget, int | np.integer) and budget >= 0):
+            raise InputError(f"The budget must be a whole number of labels, not {budget!r}.")
         features = self._scaled(batch)
         rows = len(self.items) + np.arange(len(features))
         self.items += Items(self.arrived + np.arange(len(rows)), features, np.zeros((len(rows), self.classes)))

@@ -1,0 +1,320 @@
+"""The simulation's parts, on arrays."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.svm import LinearSVC
+
+from annoshot import InputError
+from annoshot.settings.stream import CURVE_NAMES, STRATEGY_NAMES, ProtocolSettings
+from annoshot.stream_sim import (
+    CURVES,
+    Curve,
+    ErrorMitigating,
+    ForgetfulAnnotator,
+    ForgettingAware,
+    RandomSampling,
+    StrategySettings,
+    UncertaintySampling,
+    fit_curve,
+)
+from annoshot.stream_sim.error_mitigating import ContextWindow
+from annoshot.stream_sim.protocol import Stream, split_stream
+from annoshot.stream_sim.scores import macro_auc, macro_f1
+from annoshot.stream_sim.simulation import simulate
+from annoshot.stream_sim.svm import INTERCEPT_FEATURE, LinearSvm, with_intercept
+from annoshot.streams.trials import STRATEGIES
+
+SHARES = [0.45, 0.3, 0.17, 0.08]
+AFTER_THREE = Curve(100, 250, 1)  # Always right up to a lapse of 2, and always wrong from 3.
+every_strategy = pytest.mark.parametrize("kind", STRATEGIES.values())
+
+
+def blobs(items=400, seed=0, width=12, gap=0.55):
+    """Overlapping classes. The first 20 items hold five of each."""
+    random = np.random.default_rng(seed)
+    labels = np.concatenate([np.arange(20) % 4, random.choice(4, items - 20, p=SHARES)])
+    return gap * random.normal(size=(4, width))[labels] + random.normal(size=(items, width)), labels
+
+
+def plain_stream(labels, seconds=None):
+    places = np.arange(len(labels))
+    return Stream(tuple("abcd"), labels, places.astype(float) if seconds is None else seconds, places)
+
+
+def play(strategy, features, labels, person, starts, size=30, budget=12):
+    asked = []
+    for start in starts:
+        asked.append(strategy.select(features[start : start + size], budget).tolist())
+        strategy.update(person(labels[asked[-1]]))
+    return asked
+
+
+def annotator(curve="fast", seed=0):
+    return ForgetfulAnnotator(CURVES[curve], 4, seed)
+
+
+def test_the_settings_name_what_exists():
+    assert (tuple(CURVES), tuple(STRATEGIES)) == (CURVE_NAMES, STRATEGY_NAMES)
+
+
+def test_the_curves_have_the_papers_values():
+    assert CURVES["slow"]([0, 0.9025 / 0.0434, 1e9]) == pytest.approx([0.2164, 0.375, 0.75], abs=1e-4)
+    assert CURVES["fast"]([0, 1e9]) == pytest.approx([1 / (1 + np.e), 1])
+    assert not CURVES["none"]([0, 1e9]).any()
+
+
+def test_each_clock_measures_the_lapse():
+    truth = np.array([0, 1, 1, 0, 1, 1, 1, 0, 0])
+    assert np.flatnonzero(ForgetfulAnnotator(AFTER_THREE, 2, 0)(truth) != truth).tolist() == [7]
+    # The wrong label leaves class 0 forgotten.
+    assert np.flatnonzero(ForgetfulAnnotator(AFTER_THREE, 2, 0, reset_on_given=True)(truth) != truth).tolist() == [7, 8]
+    assert ForgetfulAnnotator(AFTER_THREE, 2, 0)([0, 1, 0, 0], times=[100, 102, 103, 104]).tolist() == [0, 1, 1, 0]
+
+
+def test_errors_follow_the_curve_and_spread_over_the_other_classes():
+    truth = np.arange(8000) % 4
+    shifts = np.bincount((annotator()(truth) - truth) % 4) / len(truth)
+    error = CURVES["fast"](3)
+    assert shifts == pytest.approx([1 - error, *[error / 3] * 3], abs=0.015)
+
+
+@given(st.lists(st.integers(0, 3), max_size=40), st.integers(0, 40))
+def test_an_annotator_does_not_notice_how_items_are_batched(truth, cut):
+    person = annotator()
+    assert [*person(truth[:cut]), *person(truth[cut:])] == annotator()(truth).tolist()
+
+
+@pytest.mark.parametrize("c", [0.02, 1.0])
+def test_the_svm_equals_scikit_learns(c):
+    features, labels = blobs()
+    svm = LinearSvm.untrained(c, 12, 4)
+    svm.fit(features[:100], np.eye(4)[labels[:100]])
+    svm.fit(features, np.eye(4)[labels])
+    reference = LinearSVC(C=c, intercept_scaling=INTERCEPT_FEATURE, tol=1e-8).fit(features, labels)
+    assert with_intercept(features) @ svm.weights == pytest.approx(reference.decision_function(features), abs=0.02)
+
+
+def test_steps_for_single_labels_approach_a_full_fit():
+    features, labels = blobs(120)
+    targets, early, full = np.eye(4)[labels], LinearSvm.untrained(0.01, 12, 4), LinearSvm.untrained(0.01, 12, 4)
+    early.fit(features[:100], targets[:100])
+    full.fit(features, targets)
+    *_, stepped = early.stepwise_weights(features[100:], targets[100:])
+    assert np.linalg.norm(stepped - full.weights) < 0.3 * np.linalg.norm(early.weights - full.weights)
+
+
+@given(st.integers(0, 1000), st.integers(2, 5))
+def test_scores_equal_scikit_learns(seed, classes):
+    random = np.random.default_rng(seed)
+    labels, chances = np.arange(30) % classes, random.integers(4, size=(30, classes)) / 4  # With ties
+    assert macro_auc(labels, chances) == pytest.approx(roc_auc_score(np.eye(classes)[labels], chances))
+    assert macro_f1(labels, chances) == pytest.approx(f1_score(labels, chances.argmax(axis=1), average="macro"))
+
+
+@given(st.integers(0, 1000), st.integers(5, 90))
+def test_a_split_keeps_held_out_families_apart_and_the_rest_in_order(seed, interval):
+    family = np.random.default_rng(seed).integers(250, size=400)
+    stream, protocol = replace(plain_stream(family % 4), family=family), ProtocolSettings(warm_up=5, interval=interval)
+    test, tuning = (split_stream(stream, replace(protocol, score_on=name), seed) for name in ("test", "validation"))
+    for split in (test, tuning):
+        arriving = np.concatenate(split.intervals)
+        assert not {*family[test.scored], *family[split.scored]} & {*family[arriving], *family[split.warm_up]}
+        assert (np.diff(arriving) > 0).all() and not set(arriving) & set(split.warm_up)
+        assert np.ptp(list(map(len, split.intervals))) <= 1
+        assert np.bincount(stream.labels[split.warm_up]).tolist() == [5] * 4
+    assert not set(family[test.scored]) & set(family[tuning.scored])
+    assert len(test.scored) == pytest.approx(0.2 * len(set(family)), abs=2)
+    assert len(test.intervals) == len(split_stream(stream, protocol, seed + 1).intervals)
+
+
+def test_error_mitigating_worked_by_hand():
+    labels = np.array([0, 1, 0, 2, 1, 1])
+    window = ContextWindow.blank(1, labels, np.zeros((6, 1)), classes=3)
+    # What the model predicts for the earlier items once it has learnt each new one
+    for row, predictions in enumerate([[], [1], [0, 0], [0, 1, 2], [1, 1, 0, 1], [0, 0, 0, 2, 1]]):
+        window.record(row, np.array(predictions, dtype=int))
+    pairs = [(1, 0), (2, 0), (0, 1), (2, 1), (0, 2), (1, 2)]
+    assert [[row[pair] for pair in pairs] for row in window.errors] == [
+        [0, 0, 0, 0, 0, 0],
+        [0, 0, 1, 0, 0, 0],  # Learning a 1 spoils the only 0.
+        [1, 0, 1, 0, 0, 0],  # Learning a 0 spoils the only 1. The other cells are copied.
+        [1, 0, 1, 0, 0.5, 0],  # Learning a 2 spoils one 0 of two.
+        [1, 0, 0.5, 1, 0.5, 0],
+        [1, 0, 0, 0, 0.5, 0],  # An error on its own class does not count.
+    ]
+    # Class 0 has bias 0 + 1 and gap 2, class 1 has bias 1 + 1.5 + 0 and gap 1, and class 2 has no gap.
+    assert window.scores(decay=1) == pytest.approx([np.exp(-2), 2.5 * np.exp(-1), 0])
+    assert window.scores(decay=0, mean_bias=True) == pytest.approx([1 / 2, 2.5 / 3, 0])
+
+
+def test_error_mitigating_discards_after_three_intervals_and_slides_its_window():
+    features, labels = blobs()
+    strategy = ErrorMitigating(features[:20], labels[:20])
+    for number, start in enumerate(range(20, 380, 60)):
+        discarded, chances = strategy.discarded, strategy.probabilities(features[start : start + 60])
+        assert (discarded is None) == (number < 3)
+        wanted = (abs(chances.max(axis=1) - 0.5) <= 0.2) & (chances.argmax(axis=1) != discarded)
+        (asked,) = play(strategy, features, labels, annotator(), [start], 60, budget=None)
+        assert asked == (start + np.flatnonzero(wanted)).tolist()
+    assert set(strategy.window.interval) == {4, 5, 6}
+
+
+def test_without_a_budget_the_baselines_label_as_many_items_as_the_region_has():
+    features, labels = blobs(120)
+    unsure, random = (kind(features[:20], labels[:20]) for kind in (UncertaintySampling, RandomSampling))
+    region = 20 + np.flatnonzero(abs(unsure.probabilities(features[20:]).max(axis=1) - 0.5) <= 0.2)
+    drawn = random.select(features[20:])
+    assert unsure.select(features[20:]).tolist() == region.tolist() != drawn.tolist()
+    assert 0 < len(drawn) == len(region) < 100
+
+
+@every_strategy
+@given(batches=st.lists(st.tuples(st.integers(0, 12), st.integers(0, 14)), max_size=4), seed=st.integers(0, 99))
+def test_any_batches_and_answers_keep_the_contract(kind, batches, seed):
+    (features, labels), random, start = blobs(80, width=3), np.random.default_rng(seed), 20
+    strategy = kind(features[:20], labels[:20], StrategySettings(memory=10, discard_after=0), seed)
+    for size, budget in batches:
+        asked = strategy.select(features[start : start + size], budget)
+        assert len(set(asked)) == len(asked) == min(size, budget)
+        assert all((20 if kind is ForgettingAware else start) <= number < start + size for number in asked)
+        strategy.update(random.integers(-1, 4, len(asked)))
+        start += size
+        assert len(strategy.items) <= 30 and strategy.items.number[:20].tolist() == list(range(20))
+    assert strategy.probabilities(features).sum(axis=1) == pytest.approx(1)
+
+
+@every_strategy
+def test_a_restored_strategy_continues_exactly(kind, tmp_path):
+    (features, labels), path = blobs(), tmp_path / "state.npz"
+    original = kind(features[:20], labels[:20], StrategySettings(c=0.3, memory=90), seed=3)
+    play(original, features, labels, annotator(), range(20, 140, 30))
+    asked = original.select(features[140:170], 12)
+    original.save(path)
+    restored, outcomes = kind.load(path), []
+    assert restored.pending.tolist() == asked.tolist()
+    for strategy in (original, restored):
+        strategy.update(labels[asked])
+        later = play(strategy, features, labels, annotator(), range(170, 290, 30))
+        outcomes.append((later, strategy.probabilities(features).tolist()))
+    assert outcomes[0] == outcomes[1]
+
+
+def test_unusable_saved_states_are_refused(tmp_path):
+    path = tmp_path / "state.npz"
+    RandomSampling(*blobs(20)).save(path)
+    with pytest.raises(InputError, match="holds the strategy random"):
+        ForgettingAware.load(path)
+    for change, message in ({"format_version": 99}, "newer annoshot"), ({"seed": np.array(None)}, "Cannot read"):
+        np.savez(tmp_path / "changed.npz", **dict(np.load(path)) | change)
+        with pytest.raises(InputError, match=message):
+            RandomSampling.load(tmp_path / "changed.npz")
+    path.write_bytes(path.read_bytes()[:500])
+    with pytest.raises(InputError, match="Cannot read"):
+        RandomSampling.load(path)
+
+
+def test_misuse_is_named_and_changes_nothing():
+    features, labels = blobs(40)
+    strategy = ForgettingAware(features[:20], labels[:20])
+
+    def refused(message, call, *arguments):
+        with pytest.raises(InputError, match=message):
+            call(*arguments)
+
+    refused("every class", ForgettingAware, features, labels + 1)
+    refused("strategy.c must be above 0", ForgettingAware, features, labels, StrategySettings(c=0))
+    refused("Call select first", strategy.update, [])
+    refused("width 3", strategy.select, features[:, :3])
+    refused("finite", strategy.select, features * np.nan)
+    refused("whole number", strategy.select, features, 0.5)
+    assert set(strategy.select(features[20:22], 2)) == {20, 21}
+    refused("Call update first", strategy.select, features)
+    refused("Give 2 answers", strategy.update, [0, 4])
+    refused("class indices", strategy.update, ["a", "b"])
+    strategy.update([0, -1])
+    assert strategy.items.labelled.sum() == 21
+
+
+def run(kind, features, labels, person, split=None, clock="annotations", seconds=None):
+    stream = plain_stream(labels, seconds)
+    split = split or split_stream(stream, ProtocolSettings(warm_up=8), 0)
+    strategy = kind(features[split.warm_up], labels[split.warm_up])
+    return strategy, list(simulate(stream, features, split, strategy, person, 0.5, clock))
+
+
+@every_strategy
+def test_strategies_know_only_the_answers(kind):
+    """With the same answers, other true labels and no curve at all, nothing that a strategy does may change."""
+    features, labels = blobs()
+    split = split_stream(plain_stream(labels), ProtocolSettings(warm_up=8), 0)
+    first, steps = run(kind, features, labels, annotator(), split)
+    answers, other_labels = iter(steps[1:]), (labels + 1) % 4
+    other_labels[split.warm_up] = labels[split.warm_up]
+    second, replayed = run(kind, features, other_labels, lambda *_: next(answers).given, split)
+    assert [step.shown.tolist() for step in steps] == [step.shown.tolist() for step in replayed]
+    assert (first.probabilities(features) == second.probabilities(features)).all()
+    assert sum(len(step.shown) for step in steps) == round(sum(map(len, split.intervals)) / 2)
+
+
+def test_the_simulation_passes_on_its_clock():
+    features, labels = blobs()
+
+    def error_rate(clock):
+        person = ForgetfulAnnotator(Curve(1, 300, 1), 4, 0)
+        _, steps = run(RandomSampling, features, labels, person, clock=clock, seconds=np.arange(400) * 1000.0)
+        return np.concatenate([step.given != labels[step.shown] for step in steps]).mean()
+
+    assert error_rate("annotations") == error_rate("positions") == 0 and error_rate("seconds") > 0.95
+
+
+@pytest.mark.parametrize(("curve", "least", "most"), [("none", 0, 0.05), ("fast", 0.2, 0.4)])
+def test_forgetting_aware_learns_the_error_rate_and_asks_again_only_if_it_pays(curve, least, most):
+    strategy, _ = run(ForgettingAware, *blobs(800, gap=0.7), annotator(curve))
+    asks = strategy.items.votes.sum(axis=1)
+    assert least <= strategy.curve(3) <= most and asks.max() <= 3
+    assert ((asks > 1).sum() > 10) == (curve == "fast")
+
+
+def test_forgetting_aware_beats_uncertainty_sampling_under_forgetting():
+    def mean_auc(kind):
+        return np.mean([run(kind, *blobs(600, n, 60, 0.3), annotator(seed=n))[1][-1].auc for n in range(5)])
+
+    assert mean_auc(ForgettingAware) > mean_auc(UncertaintySampling) + 0.005
+
+
+def test_forgetting_aware_keeps_classes_fresh_when_they_arrive_in_runs():
+    features, labels = blobs(900, gap=1.5)
+    order = np.lexsort((labels, np.arange(900) // 60))
+
+    def errors(kind):
+        _, steps = run(kind, features[order], labels[order], ForgetfulAnnotator(Curve(1, 12, 1), 4, 0))
+        return sum((step.given != labels[order][step.shown]).sum() for step in steps)
+
+    assert errors(ForgettingAware) < errors(UncertaintySampling) / 2
+
+
+def logged(curve, items=6000, seed=0):
+    truth = np.random.default_rng(seed).choice(6, items, p=[0.4, 0.3, 0.15, 0.08, 0.05, 0.02])
+    return truth, ForgetfulAnnotator(curve, 6, seed)(truth)
+
+
+@pytest.mark.parametrize("name", ["slow", "fast", "steep"])
+def test_fitting_recovers_known_parameters(name):
+    fit = fit_curve(*logged(CURVES[name], 20_000))
+    for parameter, truth in vars(CURVES[name]).items():
+        low, high = fit.intervals[parameter]
+        assert low <= truth <= high < low + truth
+        assert getattr(fit.curve, parameter) == pytest.approx(truth, rel=0.25)
+
+
+def test_a_rare_class_that_is_merely_hard_is_not_forgetting():
+    truth, _ = logged(CURVES["none"])
+    wrong = np.random.default_rng(1).random(len(truth)) < np.where(truth >= 4, 0.6, 0.1)
+    for labels in (truth, (truth + wrong) % 6):
+        fit = fit_curve(truth, labels)
+        assert fit.curve is None and "shows no forgetting" in str(fit)
