@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from annoshot.stream_sim.forgetting import Curve, Floats, Indices
 from annoshot.stream_sim.state import Table
 from annoshot.stream_sim.svm import with_intercept
 
-_NEIGHBOURS = 10
+_NEIGHBOURS, _NEIGHBOURS_SHARE, _HOPS = 10, 0.6, 3
 _PENALTY = 0.25
 _MOST_ITERATIONS = 30
 _MOST_ERROR = 0.95
@@ -70,12 +71,16 @@ def normalised(weights: Floats) -> Floats:
 
 
 def blend_with_neighbours(features: Floats) -> Floats:
-    """Moves each item halfway to the mean of its nearest items, so that labels spread to similar texts."""
+    """Mixes each item with its nearest items and theirs, so that labels spread to similar texts."""
     lengths = np.linalg.norm(features, axis=1, keepdims=True)
-    directions = (features / np.maximum(lengths, 1e-12)).astype(np.float32)
-    count = min(_NEIGHBOURS, len(features))
-    nearest = np.argpartition(directions @ directions.T, -count, axis=1)[:, -count:]
-    blended = directions + directions[nearest].mean(axis=1)
+    blended = directions = (features / np.maximum(lengths, 1e-12)).astype(np.float32)
+    similarity, count = directions @ directions.T, min(_NEIGHBOURS, len(features) - 1)
+    np.fill_diagonal(similarity, -np.inf)
+    nearest = np.argpartition(similarity, -count, axis=1)[:, -count:].ravel()
+    shares = np.full(len(nearest), _NEIGHBOURS_SHARE / count, dtype=np.float32)
+    graph = csr_array((shares, (np.arange(len(nearest)) // count, nearest)), shape=similarity.shape)
+    for _ in range(_HOPS):
+        blended = (1 - _NEIGHBOURS_SHARE) * directions + graph @ blended
     return with_intercept(blended / (np.sqrt((blended**2).sum(axis=1).mean()) or 1))
 
 

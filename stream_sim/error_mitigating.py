@@ -71,7 +71,7 @@ class ErrorMitigating(Strategy):
         ranked, uncertain = self._by_uncertainty(rows)
         unwanted = self.svm.probabilities(self.items.features[ranked]).argmax(axis=1) == self.discarded
         if budget is None:
-            return np.sort(ranked[:uncertain][~unwanted[:uncertain]])
+            return np.sort(ranked[uncertain & ~unwanted])
         return np.sort(ranked[np.argsort(unwanted, kind="stable")][:budget])
 
     def _note(self, rows: Indices, given: Indices) -> None:

@@ -45,7 +45,7 @@ class ForgettingAware(Strategy):
         self._revise()
 
     def _choose(self, rows: Indices, budget: int | None) -> Indices:
-        budget = self._by_uncertainty(rows)[1] if budget is None else budget
+        budget = int(self._by_uncertainty(rows)[1].sum()) if budget is None else budget
         self.forecasts = softmax(blend_with_neighbours(self.items.features) @ self.weights, axis=1)
         beliefs, asks = self._beliefs(), self.items.votes.sum(axis=1)
         again = np.flatnonzero((asks > 0) & (asks < self.settings.most_asks))

@@ -76,7 +76,7 @@ class Strategy(ABC):
         self.warm_up = self.arrived = len(vectors)
         self.items = Items(np.arange(len(vectors)), self._scaled(vectors), np.eye(len(classes))[given])
         self.intervals, self.awaiting, self.asked = 0, False, np.arange(0)
-        self.svm = LinearSvm.untrained(self.settings.c, vectors.shape[1], len(classes))
+        self.svm = LinearSvm.untrained(self.settings.c, self.settings.balance, vectors.shape[1], len(classes))
         self.svm.fit(self.items.features, self.items.votes)
         self._start()
 
@@ -158,12 +158,12 @@ class Strategy(ABC):
         labelled = self.items[self.items.labelled]
         return labelled.features, labelled.votes
 
-    def _by_uncertainty(self, rows: Indices) -> tuple[Indices, int]:
-        """Returns the rows, nearest the middle of the uncertain region first, and how many lie within it."""
+    def _by_uncertainty(self, rows: Indices) -> tuple[Indices, NDArray[np.bool_]]:
+        """Returns the rows, least confident first, and which of those lie in the uncertain region."""
         low, high = self.settings.region_low, self.settings.region_high
         confidence = self.svm.probabilities(self.items.features[rows]).max(axis=1)
-        order = np.argsort(np.abs(confidence - (low + high) / 2), kind="stable")
-        return rows[order], int(((low <= confidence) & (confidence <= high)).sum())
+        order = np.argsort(confidence, kind="stable")
+        return rows[order], ((low <= confidence) & (confidence <= high))[order]
 
     def _trim(self) -> None:
         """Bounds the cost of an interval: unlabelled items go first, then the oldest, never the warm-up."""

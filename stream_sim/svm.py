@@ -24,35 +24,43 @@ class LinearSvm:
 
     Attributes:
         c: The weight of the loss against the penalty.
+        balance: A class's items weigh its frequency to the power of minus this. 1 makes all classes equal.
+        class_weights: Those weights.
         weights: Shape (features + 1, classes).
         inverse: The inverse of the objective's largest possible curvature, which all classes share.
         sharpness: Turns scores into probabilities. Fitted to approximate leave-one-out scores.
     """
 
     c: float
+    balance: float
+    class_weights: Floats
     weights: Floats
     inverse: Floats
     sharpness: float = 1.0
 
     @classmethod
-    def untrained(cls, c: float, width: int, classes: int) -> "LinearSvm":
-        return cls(c, np.zeros((width + 1, classes)), 2 * c * np.eye(width + 1))
+    def untrained(cls, c: float, balance: float, width: int, classes: int) -> "LinearSvm":
+        return cls(c, balance, np.ones(classes), np.zeros((width + 1, classes)), 2 * c * np.eye(width + 1))
 
     def fit(self, features: Floats, targets: Floats) -> None:
         """Trains on targets of shape (items, classes), each row of which sums to one."""
-        design = with_intercept(features)
-        self.inverse[:] = np.linalg.inv(design.T @ design + np.eye(design.shape[1]) / (2 * self.c))
-        solver = self.inverse @ design.T
+        design, sizes = with_intercept(features), targets.sum(axis=0)
+        self.class_weights = (sizes.mean() / sizes) ** self.balance
+        item_weights = targets @ self.class_weights
+        aims = targets * self.class_weights / item_weights[:, None]
+        weighted = design.T * item_weights
+        self.inverse[:] = np.linalg.inv(weighted @ design + np.eye(design.shape[1]) / (2 * self.c))
+        solver = self.inverse @ weighted
         ahead = scores = design @ self.weights
         for step in range(_MOST_ITERATIONS):
             # Each step is a ridge regression on a quadratic bound of the loss, with Nesterov's momentum.
-            self.weights = solver @ (ahead + _shortfall(ahead, targets))
+            self.weights = solver @ (ahead + _shortfall(ahead, aims))
             previous, scores = scores, design @ self.weights
             if np.abs(scores - ahead).max() < _TOLERANCE:
                 break
             ahead = scores + step / (step + 3) * (scores - previous)
         leverage = np.einsum("ij,ji->i", design, solver)[:, None]
-        unseen = scores - leverage / (1 - leverage) * _shortfall(scores, targets)
+        unseen = scores - leverage / (1 - leverage) * _shortfall(scores, aims)
         best = minimize_scalar(
             lambda sharpness: -(targets * log_softmax(sharpness * unseen, axis=1)).sum(),
             bounds=(0.5, 20),
@@ -68,7 +76,7 @@ class LinearSvm:
         weights, inverse = self.weights, self.inverse.copy()
         for row, target in zip(with_intercept(features), targets, strict=True):
             direction = inverse @ row
-            gain = direction / (1 + row @ direction)
+            gain = direction / (1 / (target @ self.class_weights) + row @ direction)
             weights = weights + np.outer(gain, _shortfall(row @ weights, target))
             inverse -= np.outer(gain, direction)
             yield weights

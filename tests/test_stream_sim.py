@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.svm import LinearSVC
+from sklearn.utils import compute_sample_weight
 
 from annoshot import InputError
 from annoshot.settings.stream import CURVE_NAMES, STRATEGY_NAMES, ProtocolSettings
@@ -89,19 +90,20 @@ def test_an_annotator_does_not_notice_how_items_are_batched(truth, cut):
     assert [*person(truth[:cut]), *person(truth[cut:])] == annotator()(truth).tolist()
 
 
-@pytest.mark.parametrize("c", [0.02, 1.0])
-def test_the_svm_equals_scikit_learns(c):
+@pytest.mark.parametrize(("c", "balance"), [(0.02, 0.5), (1.0, 0)])
+def test_the_svm_equals_scikit_learns(c, balance):
     features, labels = blobs()
-    svm = LinearSvm.untrained(c, 12, 4)
+    svm = LinearSvm.untrained(c, balance, 12, 4)
     svm.fit(features[:100], np.eye(4)[labels[:100]])
     svm.fit(features, np.eye(4)[labels])
-    reference = LinearSVC(C=c, intercept_scaling=INTERCEPT_FEATURE, tol=1e-8).fit(features, labels)
+    reference = LinearSVC(C=c, intercept_scaling=INTERCEPT_FEATURE, tol=1e-8)
+    reference.fit(features, labels, compute_sample_weight("balanced", labels) ** balance)
     assert with_intercept(features) @ svm.weights == pytest.approx(reference.decision_function(features), abs=0.02)
 
 
 def test_steps_for_single_labels_approach_a_full_fit():
     features, labels = blobs(120)
-    targets, early, full = np.eye(4)[labels], LinearSvm.untrained(0.01, 12, 4), LinearSvm.untrained(0.01, 12, 4)
+    targets, early, full = np.eye(4)[labels], LinearSvm.untrained(0.01, 0, 12, 4), LinearSvm.untrained(0.01, 0, 12, 4)
     early.fit(features[:100], targets[:100])
     full.fit(features, targets)
     *_, stepped = early.stepwise_weights(features[100:], targets[100:])

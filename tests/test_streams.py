@@ -225,7 +225,7 @@ def test_a_folder_continues_its_own_experiment_only(small, tmp_path):
     written = (tmp_path / "seeds" / "0.json").stat().st_mtime_ns
     assert len(stream("custom", settings).summary) == 6
     assert (tmp_path / "seeds" / "0.json").stat().st_mtime_ns == written
-    with pytest.raises(InputError, match="strategy.c was 0.15 and is now 1"):
+    with pytest.raises(InputError, match="strategy.c was 0.1 and is now 1"):
         stream("custom", [*settings, "strategy.c=1"])
 
 

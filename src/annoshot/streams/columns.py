@@ -36,8 +36,8 @@ def find_column(records: Sequence[Record], key: str, named: str | None, usual: S
 
 
 def class_key(label: str) -> str:
-    """Returns a key that ignores a label's case and spacing, and whether a spreadsheet wrote 1 as 1.0."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", canonical(label))
+    """Returns a key that ignores a label's case, spacing and full stop, and whether a spreadsheet wrote 1 as 1.0."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", canonical(label).rstrip("."))
 
 
 def class_names(labels: Iterable[str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import rich
@@ -71,6 +72,7 @@ def run_stream(settings: StreamSettings) -> StreamResults:
 def _facts(data: TextStream, split: Split, settings: StreamSettings) -> dict[str, str]:
     protocol, streamed = settings.protocol, sum(map(len, split.intervals))
     credit = CORPORA[settings.data.corpus].credit
+    span = timedelta(seconds=round(data.stream.seconds[-1] - data.stream.seconds[0]))
     features = Path(settings.model.glove or settings.model.encoder).name
     curves = [
         name if name == "none" else f"{name} (α {curve.alpha:g}, β {curve.beta:g}, γ {curve.gamma:g})"
@@ -78,7 +80,7 @@ def _facts(data: TextStream, split: Split, settings: StreamSettings) -> dict[str
     ]
     budget = f"{protocol.budget:.0%} of the items" if protocol.budget else "the uncertain region"
     facts = {
-        "Data": f"{data.source}, {len(data.texts):,} items. {credit}".strip(),
+        "Data": f"{data.source}, {len(data.texts):,} items over {span}. {credit}".strip(),
         "Classes": listing(data.stream.classes),
         "Notes": ". ".join(data.notes),
         "Split": f"{len(split.scored):,} for {protocol.score_on}, {len(split.warm_up):,} for warm-up, and {streamed:,} "
