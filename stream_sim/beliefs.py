@@ -14,10 +14,9 @@ from annoshot.stream_sim.svm import with_intercept
 _NEIGHBOURS, _NEIGHBOURS_SHARE, _HOPS = 10, 0.6, 3
 _PENALTY = 0.25
 _MOST_ITERATIONS = 30
-_MOST_ERROR = 0.95
-# A weak prior on alpha, beta and the log of the forecasts' sharpness: about one error in ten, barely rising.
-_GUESS, _LEEWAY = np.array([0.02, 2.2, 0.0]), np.array([0.1, 2.0, 0.5])
-FIRST_CURVE = Curve(float(_GUESS[0]), float(_GUESS[1]), _MOST_ERROR)
+_CEILING = 0.85  # Of the error rate of pure guessing, so that an answer never counts against itself
+# A weak prior on alpha, beta and the log of the forecasts' sharpness: few errors, barely rising.
+_GUESS, _LEEWAY = np.array([0.02, 1.8, 0.0]), np.array([0.1, 2.0, 0.5])
 
 
 @dataclass
@@ -48,16 +47,16 @@ class Answers(Table):
     def fit_curve(self) -> Curve:
         """Estimates the error curve from how answers agree with each other and with earlier forecasts."""
         _, first, rows = np.unique(self.item, return_index=True, return_inverse=True)
-        forecasts = np.log(self.forecast[first] + 1e-12)
+        forecasts, gamma = np.log(self.forecast[first] + 1e-12), _CEILING * (1 - 1 / self.forecast.shape[1])
 
         def loss(values: Floats) -> float:
-            evidence = self.evidence(Curve(values[0], values[1], _MOST_ERROR), rows, len(first))
+            evidence = self.evidence(Curve(values[0], values[1], gamma), rows, len(first))
             # Forecasts that are too sure would otherwise pass for a careless annotator.
             chance = (softmax(np.exp(values[2]) * forecasts, axis=1) * evidence).sum(axis=1)
             return float((((values - _GUESS) / _LEEWAY) ** 2).sum() / 2 - np.log(chance + 1e-300).sum())
 
         alpha, beta, _ = minimize(loss, _GUESS, method="SLSQP", bounds=[(0, 1), (-2, 12), (-2, 2)], tol=0.01).x
-        return Curve(float(alpha), float(beta), _MOST_ERROR)
+        return Curve(float(alpha), float(beta), gamma)
 
 
 def answer_likelihood(labels: Indices, error: Floats) -> Floats:

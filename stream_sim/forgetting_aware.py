@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import softmax
 
 from annoshot.stream_sim.beliefs import (
-    FIRST_CURVE,
     Answers,
     answer_likelihood,
     blend_with_neighbours,
@@ -17,6 +16,7 @@ from annoshot.stream_sim.forgetting import Curve, Floats, Indices
 from annoshot.stream_sim.strategy import Strategy
 
 _STALE_AFTER = 25  # Annotations without a class that double its importance
+_FEWEST_REPEATS = 12  # Without some, a careless annotator cannot be told from a weak model.
 
 
 @dataclass(init=False, eq=False, repr=False)
@@ -40,7 +40,7 @@ class ForgettingAware(Strategy):
 
     def _start(self) -> None:
         nothing = np.zeros((0, self.classes))
-        self.answers, self.curve = Answers(np.arange(0), np.arange(0), nothing, nothing), FIRST_CURVE
+        self.answers = Answers(np.arange(0), np.arange(0), nothing, nothing)
         self.lapse, self.weights = np.zeros(self.classes), np.zeros_like(self.svm.weights)
         self._revise()
 
@@ -53,6 +53,8 @@ class ForgettingAware(Strategy):
         importance = (1 + self.lapse / _STALE_AFTER) / beliefs[self.items.labelled].sum(axis=0)
         usual_error = self.curve(np.full(self.classes, self.classes - 1))  # The mean lapse in any order.
         worth = _worth_of_asking(beliefs[candidates], usual_error, importance)
+        if (asks > 1).sum() < _FEWEST_REPEATS:
+            worth[len(rows) + np.argsort(-worth[len(rows) :], kind="stable")[: round(budget / 6)]] = np.inf
         chosen = candidates[np.argsort(-worth, kind="stable")[:budget]]
         return chosen[_stalest_first(beliefs[chosen], self.lapse)]
 
@@ -66,12 +68,12 @@ class ForgettingAware(Strategy):
 
     def _training_set(self) -> tuple[Floats, Floats]:
         self.answers = self.answers[np.isin(self.answers.item, self.items.number)]
-        self.curve = self.answers.fit_curve()
         self._revise()
         used = self.items.labelled | self.settings.use_unlabelled
         return self.items.features[used], self._beliefs()[used]
 
     def _revise(self) -> None:
+        self.curve = self.answers.fit_curve()
         design, labelled = blend_with_neighbours(self.items.features), self.items.labelled
         self.weights = fit_logistic(design[labelled], self._evidence()[labelled], self.weights)
         self.forecasts = softmax(design @ self.weights, axis=1)

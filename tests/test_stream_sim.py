@@ -279,7 +279,7 @@ def test_forgetting_aware_learns_the_error_rate_and_asks_again_only_if_it_pays(c
     strategy, _ = run(ForgettingAware, *blobs(800, gap=0.7), annotator(curve))
     asks = strategy.items.votes.sum(axis=1)
     assert least <= strategy.curve(3) <= most and asks.max() <= 3
-    assert ((asks > 1).sum() > 10) == (curve == "fast")
+    assert ((asks > 1).sum() > 20) == (curve == "fast")
 
 
 def test_forgetting_aware_beats_uncertainty_sampling_under_forgetting():
