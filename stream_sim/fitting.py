@@ -16,7 +16,7 @@ UNKNOWN = -1
 SIGNIFICANCE = 0.01
 _FEWEST_LABELS = 30
 _NAMES = ("alpha", "beta", "gamma")
-# With lapses in units of their mean. An interval that reaches a limit marked as open is unbounded there.
+# With lapses in units of their mean. An interval that reaches a limit runs on to the value beyond it.
 _LIMITS = ((0.0, 100.0), (-15.0, 100.0), (1e-6, 1.0))
 _BEYOND_LIMITS = ((0.0, np.inf), (-np.inf, np.inf), (0.0, 1.0))
 _STARTS = [np.array([slope, offset, 0.7]) for slope in (0.2, 2) for offset in (0, 3, 10)]
@@ -34,6 +34,7 @@ class ForgettingFit:
         intervals: Each parameter's 95% profile-likelihood interval. Empty without a curve.
         clock: The unit of the lapses.
         longest_lapse: The curve is a guess beyond this.
+        reset_on_given: As it was assumed.
     """
 
     labels: int
@@ -43,6 +44,7 @@ class ForgettingFit:
     intervals: dict[str, tuple[float, float]]
     clock: str
     longest_lapse: float
+    reset_on_given: bool
 
     def __str__(self) -> str:
         lines = [f"{self.errors:,} of {self.labels:,} labels ({self.errors / self.labels:.1%}) differ from the gold."]
@@ -60,7 +62,8 @@ class ForgettingFit:
         for name, (low, high) in self.intervals.items():
             lines.append(f"  {name:<6}{values[name]:<10.4g} 95% interval {low:.4g} to {high:.4g}")
         keys = " ".join(f"forgetting.{name}={value:.4g}" for name, value in values.items())
-        return "\n".join([*lines, f"To simulate it: annoshot stream {keys} forgetting.clock={self.clock}"])
+        keys += f" forgetting.clock={self.clock}" + (" forgetting.reset_on=given_label" if self.reset_on_given else "")
+        return "\n".join([*lines, f"To simulate it: annoshot stream {keys}"])
 
 
 def fit_curve(
@@ -90,7 +93,9 @@ def fit_curve(
     p_value = _trend_p_value(lapses, wrong, (people * (truth.max() + 1) + truth)[known])
     curve, intervals = _Likelihood(lapses, wrong).estimate() if p_value < SIGNIFICANCE else (None, {})
     clock = "annotations" if seconds is None else "seconds"
-    return ForgettingFit(len(wrong), int(wrong.sum()), p_value, curve, intervals, clock, float(lapses.max()))
+    return ForgettingFit(
+        len(wrong), int(wrong.sum()), p_value, curve, intervals, clock, float(lapses.max()), reset_on_given
+    )
 
 
 def _lapses(truth: Indices, refreshed: Indices, people: Indices, seconds: ArrayLike | None) -> Floats:

@@ -179,10 +179,10 @@ class Strategy(ABC):
 
 
 def _checked_features(features: ArrayLike) -> Floats:
-    vectors = np.asarray(features, dtype=float)
-    if vectors.ndim != 2 or not np.isfinite(vectors).all():
+    vectors = np.asarray(features)
+    if vectors.ndim != 2 or vectors.dtype.kind not in "fiub" or not np.isfinite(vectors).all():
         raise InputError("Features must be finite numbers of shape (items, width).")
-    return vectors
+    return vectors.astype(float)
 
 
 def _checked_labels(labels: ArrayLike) -> Indices:

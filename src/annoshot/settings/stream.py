@@ -115,7 +115,7 @@ class LogSettings(Schema):
     """How to read an annotation log. Nothing is written."""
 
     label_column: str = setting("label", "The column with the labels given")
-    gold_column: str = setting("gold", "The column with the true classes, empty where unknown")
+    gold_column: str | None = setting(None, "The true classes, empty where unknown; unset is gold or the like")
     annotator_column: str | None = setting(None, "Who gave each label; unset is annotator, else one person")
     time_column: str | None = _time_column()
     time_format: str | None = _time_format()

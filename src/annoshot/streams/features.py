@@ -40,9 +40,8 @@ def load_embedder(model: FeatureSettings | None = None) -> Callable[[Sequence[st
 
 def cached_features(texts: Sequence[str], model: FeatureSettings) -> Features:
     """Returns the texts' vectors, from the cache if it has them for this very model."""
-    key = hashlib.sha256(json.dumps([_identity(model.glove or model.encoder), list(texts)]).encode()).hexdigest()
     cache = Path(os.environ.get("ANNOSHOT_CACHE") or pooch.os_cache("annoshot")).expanduser()
-    path = cache / f"features-{_FORMAT_VERSION}" / f"{key}.npy"
+    path = cache / f"features-{_FORMAT_VERSION}" / f"{features_key(texts, model)}.npy"
     with suppress(OSError, ValueError, EOFError):
         return np.asarray(np.load(path, allow_pickle=False))
     say(f"Encoding  {len(texts):,} texts, once")
@@ -55,11 +54,13 @@ def cached_features(texts: Sequence[str], model: FeatureSettings) -> Features:
     return features
 
 
-def _identity(source: str) -> list[str]:
-    """A hub name, or what changes when a local model does."""
+def features_key(texts: Sequence[str], model: FeatureSettings) -> str:
+    """Returns a digest that changes when the texts do, or a hub model's name, or a local model's files."""
+    source = model.glove or model.encoder
     path = Path(source).expanduser().resolve()
     files = sorted(file for file in (path, *path.glob("*")) if file.is_file())
-    return [f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}" for file in files] or [source]
+    stamps = [f"{file.name} {file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
+    return hashlib.sha256(json.dumps([stamps or [source], list(texts)]).encode()).hexdigest()
 
 
 def _load(name: str) -> Callable[[Sequence[str]], Features]:

@@ -1,13 +1,11 @@
 """Turning rows into a stream: texts and true classes, in order of time."""
 
-import hashlib
-import json
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from annoshot.errors import InputError, suggest
+from annoshot.errors import InputError, listing, suggest
 from annoshot.records import Record
 from annoshot.settings.stream import StreamDataSettings
 from annoshot.stream_sim.forgetting import Floats
@@ -27,11 +25,6 @@ class TextStream:
     texts: list[str]
     stream: Stream
     notes: list[str]
-
-    @property
-    def fingerprint(self) -> str:
-        content = [self.texts, self.stream.classes, self.stream.labels.tolist(), self.stream.seconds.tolist()]
-        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def read_stream(data: StreamDataSettings) -> TextStream:
@@ -103,5 +96,5 @@ def _arrival_times(records: list[Record], ids: str | None, data: StreamDataSetti
         return tweet_seconds(records, ids)
     raise InputError(
         "A stream needs a column of times or of tweet ids. Name it in data.time_column or data.id_column. "
-        f"The columns are {', '.join(records[0].values)}."
+        f"The columns are {listing(records[0].values)}."
     )

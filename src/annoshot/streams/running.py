@@ -1,5 +1,6 @@
 """`annoshot stream`, from settings to the output folder."""
 
+import hashlib
 import json
 from contextlib import closing
 from datetime import timedelta
@@ -16,7 +17,7 @@ from annoshot.records import reading
 from annoshot.settings.stream import StreamSettings
 from annoshot.stream_sim.protocol import Split, split_stream
 from annoshot.streams.corpora import CORPORA
-from annoshot.streams.features import cached_features
+from annoshot.streams.features import cached_features, features_key
 from annoshot.streams.reading import TextStream, read_stream
 from annoshot.streams.report import findings, write_stream_report
 from annoshot.streams.results import StreamResults
@@ -48,7 +49,7 @@ def run_stream(settings: StreamSettings) -> StreamResults:
     data, seeds = read_stream(settings.data), range(settings.seed, settings.seed + settings.seeds)
     for seed in reversed(seeds):  # Any seed may find a class too small, which should not wait for the encoder.
         split = split_stream(data.stream, settings.protocol, seed)
-    folder, facts = StreamFolder(settings, data.fingerprint), _facts(data, split, settings)
+    folder, facts = StreamFolder(settings, _fingerprint(data, settings)), _facts(data, split, settings)
     for name, fact in facts.items():
         say(f"{name:<9} {fact}")
     with folder.claim():
@@ -67,6 +68,17 @@ def run_stream(settings: StreamSettings) -> StreamResults:
         say(f"Report    {page}")
         track(results, settings, folder.tracking_id)
     return results
+
+
+def _fingerprint(data: TextStream, settings: StreamSettings) -> str:
+    stream = data.stream
+    content = [
+        features_key(data.texts, settings.model),
+        stream.classes,
+        stream.labels.tolist(),
+        stream.seconds.tolist(),
+    ]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def _facts(data: TextStream, split: Split, settings: StreamSettings) -> dict[str, str]:
