@@ -24,7 +24,7 @@ from annoshot.lightning_modules.adapters import ADAPTERS
 from annoshot.lightning_modules.checkpoints import read_checkpoint
 from annoshot.lightning_modules.evaluation import prediction_tables
 from annoshot.lightning_modules.fewshot import adapt_annotator
-from annoshot.lightning_modules.metrics import always_positive, score_annotators
+from annoshot.lightning_modules.metrics import always, score_annotators
 from annoshot.lightning_modules.precision import fastest_precision
 from annoshot.lightning_modules.stage1 import Stage1
 from annoshot.tables import read_csv, write_csv
@@ -137,7 +137,7 @@ def resampled_scores(table, stages):
 def report(tables, compared):
     first = next(iter(tables.values()))
     rows = {variant: summary(table) for variant, table in tables.items()}
-    rows["always positive"] = summary(always_positive(first).assign(seconds=np.nan))
+    rows["always positive"] = summary(always(first).assign(seconds=np.nan))
     print(pd.DataFrame(rows).T.to_string(float_format="{:.3f}".format, na_rep="undefined"))
     print("\nOverall F1 by subset:", scores_by_model(first).groupby("subset")["f1"].mean().round(3).to_dict())
     if not compared:

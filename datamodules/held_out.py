@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from annoshot.bayes.odds import from_logits
 from annoshot.datamodules.annotations import Indices
 from annoshot.samplers import Pool
 
@@ -33,13 +34,16 @@ class HeldOutAnnotator:
     def shots(self, positions: Indices) -> pd.DataFrame:
         """Returns the labels at these positions as a training table for a single head.
 
-        `selection_log_odds` is how much an oracle's picking by label has favoured positives. It is 0 otherwise.
+        `selection_log_odds` is how much an oracle's picking by label has favoured each class. It is 0 otherwise.
         """
-        labels = self.ask(positions)
-        kept, read = (np.bincount(some, minlength=2) for some in (labels, self._labels[self._asked]))
-        favour = float(np.diff(np.log(kept / read))[0]) if kept.all() else 0.0
-        table = {"item": self.pool_items[positions], "annotator": 0, "label": labels, "selection_log_odds": favour}
-        return pd.DataFrame(table)
+        labels, classes = self.ask(positions), self.pool.votes.shape[1]
+        kept, read = (np.bincount(some, minlength=classes) for some in (labels, self._labels[self._asked]))
+        favour = np.zeros(classes)
+        if len(labels):
+            chances = np.log(kept[kept > 0] / read[kept > 0])
+            favour[kept > 0] = chances - chances.mean()
+        table = pd.DataFrame({"item": self.pool_items[positions], "annotator": 0, "label": labels})
+        return table.assign(selection_log_odds=[from_logits(favour).tolist()] * len(table))
 
     def read_validation(self) -> pd.DataFrame:
         """Returns all of their validation labels."""

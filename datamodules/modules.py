@@ -15,12 +15,14 @@ from annoshot.datamodules.batches import TrainingBatches, ValidationBatches
 from annoshot.datamodules.corpora import read_corpus
 from annoshot.datamodules.held_out import HeldOutAnnotator
 from annoshot.datamodules.plan import TrainingPlan
-from annoshot.datamodules.splits import SPLITS
+from annoshot.datamodules.subsets import check_splits, choose_stage1
 from annoshot.datamodules.tokens import TokenTable, load_tokenizer
 from annoshot.errors import InputError, listing
-from annoshot.seeding import random_stream
-from annoshot.settings import Settings, Stage1Settings
+from annoshot.settings import Settings
+from annoshot.task import Task
 from annoshot.tracking.privacy import aliases
+
+_MOST_REFERENCE_TEXTS = 1000
 
 
 class AnnotatorDataModule(LightningDataModule):
@@ -32,21 +34,25 @@ class AnnotatorDataModule(LightningDataModule):
         stage1: Positions in `annotations.annotators`, in the order of the model's heads.
         held_out: The positions of the other annotators.
         validation_items: Positions in `annotations.items`.
+        reference_items: Some or all of those. Their texts, not their labels, set every threshold.
         training_labels: Stage 1's training labels, with `annotator` as the number of a head.
         validation_labels: Likewise.
+        tokens: Given those of the same texts and `model.*` settings, it tokenises nothing.
     """
 
-    def __init__(self, settings: Settings, annotations: Annotations) -> None:
+    def __init__(self, settings: Settings, annotations: Annotations, tokens: TokenTable | None = None) -> None:
         super().__init__()
         self.settings = settings
         self.annotations = annotations
-        _check_corpus(annotations)
-        self.stage1 = _choose_stage1(annotations.annotators, settings.stage1, settings.seed)
+        self.task = Task(annotations.classes, annotations.ratings, settings.model.decision)
+        check_splits(annotations)
+        self.stage1 = choose_stage1(annotations, settings.stage1, settings.seed)
         self.held_out = np.setdiff1d(np.arange(len(annotations.annotators)), self.stage1)
         self.training_labels = self._stage1_labels("train")
         self.validation_labels = self._stage1_labels("val")
         self._check_stage1_labels()
         self.validation_items = annotations.items_in("val")
+        self.reference_items = self.validation_items[:: math.ceil(len(self.validation_items) / _MOST_REFERENCE_TEXTS)]
         self.plan = TrainingPlan(
             self.training_labels,
             settings.stage1.batch_size,
@@ -54,8 +60,14 @@ class AnnotatorDataModule(LightningDataModule):
             settings.stage1.batch_unit,
             weighted_sampling=settings.stage1.imbalance == "sampling",
         )
-        self.tokenizer = load_tokenizer(settings.model.encoder, settings.model.max_tokens)
-        self.tokens = TokenTable(self.tokenizer, annotations.items["text"].tolist())
+        self.tokens = tokens or TokenTable(
+            load_tokenizer(settings.model.encoder, settings.model.max_tokens), annotations.items["text"].tolist()
+        )
+
+    @property
+    def constant_class(self) -> int:
+        """What the simplest baseline always says: the positive class, or else the most frequent in training."""
+        return 1 if self.task.binary else int(np.bincount(self.plan.label).argmax())
 
     def names(self, annotators: Indices) -> list[str]:
         """Returns the names of these annotators."""
@@ -72,8 +84,8 @@ class AnnotatorDataModule(LightningDataModule):
         return HeldOutAnnotator(training, validation, self._stage1_votes)
 
     def items_to_predict(self, annotator: int) -> Indices:
-        """Returns the validation items, and the test items that this annotator labelled."""
-        return np.union1d(self.validation_items, self._labels_of(annotator, "test")["item"])
+        """Returns the validation and test items that this annotator labelled, in order."""
+        return np.union1d(*(self._labels_of(annotator, split)["item"] for split in ("val", "test")))
 
     def train_dataloader(self) -> TrainingBatches:
         trainer = self.trainer
@@ -143,19 +155,3 @@ class DemoDataModule(_CorpusDataModule):
     """The generated corpus with simulated annotators."""
 
     corpus = "demo"
-
-
-def _check_corpus(annotations: Annotations) -> None:
-    if len(annotations.classes) != 2:
-        raise InputError(f"Only tasks with two classes can be trained, not {listing(annotations.classes)}.")
-    if empty := [split for split in SPLITS if not len(annotations.items_in(split))]:
-        raise InputError(f"No text is in the {' or '.join(empty)} split. Each split needs texts of its own.")
-
-
-def _choose_stage1(names: tuple[str, ...], settings: Stage1Settings, seed: int) -> Indices:
-    if settings.annotators is None:
-        count = max(1, math.floor(settings.budget * len(names) + 0.5))
-        return np.sort(random_stream(seed, "annotators").permutation(len(names))[:count])
-    if unknown := [name for name in settings.annotators if name not in names]:
-        raise InputError(f"Unknown annotator {listing(unknown)} in stage1.annotators. The data has {listing(names)}.")
-    return np.unique([names.index(name) for name in settings.annotators])

@@ -73,6 +73,7 @@ class TokenTable:
     """The token ids of every text of a corpus."""
 
     def __init__(self, tokenizer: Tokenizer, texts: Sequence[str]) -> None:
+        self.tokenizer = tokenizer
         self._ids: list[np.ndarray] = []
         self.truncated = 0
         for start in range(0, len(texts), _TOKENISE_CHUNK):

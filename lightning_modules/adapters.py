@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import pandas as pd
 import torch
 from lightning.fabric.utilities import move_data_to_device
@@ -14,17 +15,16 @@ from annoshot.bayes.posterior import Posterior
 from annoshot.datamodules.annotations import Indices
 from annoshot.datamodules.batches import labelled_batch
 from annoshot.datamodules.plan import TrainingPlan
-from annoshot.lightning_modules.decisions import decide, predict
 from annoshot.lightning_modules.memory import release_freed_memory
 from annoshot.lightning_modules.metrics import score_annotators
 from annoshot.lightning_modules.network import AnnotatorNetwork
 from annoshot.lightning_modules.precision import autocast
-from annoshot.lightning_modules.stage1 import Stage1
+from annoshot.lightning_modules.stage1 import FrozenStage1, Stage1
 
 
 @dataclass(frozen=True)
 class Adapted:
-    """A new annotator's predictions, as `decisions.predict` gives them, and their scores by epoch."""
+    """A new annotator's predictions, as a `Task.table`, and their scores by epoch."""
 
     predictions: pd.DataFrame
     curve: list[dict[str, float]]
@@ -34,10 +34,7 @@ class Adapter(Protocol):
     """Learns one annotator. The result depends on the arguments alone, not on earlier calls."""
 
     def __call__(self, shots: pd.DataFrame, validation: pd.DataFrame | None, items: Indices, seed: int) -> Adapted:
-        """Learns from `shots`, may choose by `validation`, and predicts `items`.
-
-        `items` is sorted and includes the validation split, whose texts set the threshold.
-        """
+        """Learns from `shots`, may choose by `validation`, and predicts `items` in their order."""
 
 
 class FineTuner:
@@ -46,7 +43,6 @@ class FineTuner:
     def __init__(self, stage1: Stage1) -> None:
         self._stage1 = stage1
         self._encoder = copy.deepcopy(stage1.network.encoder)
-        self._reference = stage1.reference
 
     def __call__(self, shots: pd.DataFrame, validation: pd.DataFrame | None, items: Indices, seed: int) -> Adapted:
         start, settings = self._stage1.network, self._stage1.settings
@@ -63,7 +59,8 @@ class FineTuner:
             losses = [self._step(network, optimizer, scaler, plan, step) for step in steps]
             curve.append({"loss": float(torch.stack(losses).mean())})
             if validation is not None and len(validation):
-                predictions = validation.join(self._predict(network, self._reference), on="item")
+                predictions = self._predict(network, validation["item"].to_numpy())
+                predictions = validation.join(predictions.set_axis(validation.index))
                 curve[-1]["val_f1"] = f1 = float(score_annotators(predictions)["f1"].iloc[0])
                 if f1 > best_f1:
                     best_f1, best_weights = f1, copy.deepcopy(network.state_dict())
@@ -90,23 +87,27 @@ class FineTuner:
         return loss.detach()
 
     def _predict(self, network: AnnotatorNetwork, items: Indices) -> pd.DataFrame:
+        data = self._stage1.data
+        needed = np.union1d(items, data.reference_items)
         with autocast(network.device, self._stage1.precision):
-            features = network.encoder.encode(self._stage1.data.tokens, items)
-        return predict(network.heads, 0, features, items, self._reference, self._stage1.settings.model.decision)
+            features = network.encoder.encode(data.tokens, needed).cpu().numpy()
+        probabilities = network.heads.linear().probabilities(features)
+        return data.task.predict(*(probabilities[needed.searchsorted(own)] for own in (items, data.reference_items)))
 
 
 class BayesianAdapter:
     """Updates the prior over the frozen features. It has nothing to choose, so it needs no validation."""
 
-    def __init__(self, stage1: Stage1) -> None:
+    def __init__(self, stage1: FrozenStage1) -> None:
         self._stage1 = stage1
+        self._reference = stage1.design(stage1.data.reference_items)
 
     def __call__(self, shots: pd.DataFrame, validation: pd.DataFrame | None, items: Indices, seed: int) -> Adapted:
         stage1 = self._stage1
-        seen = stage1.design[shots["item"].to_numpy()].shifted(shots["selection_log_odds"].to_numpy())
+        seen = stage1.design(shots["item"].to_numpy()).shifted(np.array(shots["selection_log_odds"].tolist()))
         posterior = Posterior.fit(seen, shots["label"].to_numpy())
-        probability = posterior.probability(stage1.design[items])
-        return Adapted(decide(probability, items, stage1.reference, stage1.settings.model.decision), curve=[])
+        probabilities = map(posterior.probabilities, (stage1.design(items), self._reference))
+        return Adapted(stage1.data.task.predict(*probabilities), curve=[])
 
 
 ADAPTERS: dict[str, Callable[[Stage1], Adapter]] = {"finetune": FineTuner, "bayes": BayesianAdapter}

@@ -16,7 +16,7 @@ from annoshot.errors import InputError, Interrupted, first_line, refuse_newer_fo
 from annoshot.files import atomic_write
 from annoshot.processes import handle_stop_signals
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 
 
 def read_checkpoint(path: str | Path, verify: bool = True) -> dict[str, Any]:
@@ -67,37 +67,63 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             torch.save(checkpoint, file)
 
 
-class BestCheckpoint(Checkpoint):
-    """Keeps the weights with the best validation score.
+class BestEpoch(Checkpoint):
+    """Calls `keep` after each validation whose score is the best so far.
 
-    The score is stored with those weights, so it stays true when the folder moves or a run is killed.
+    Attributes:
+        best: That score, negated if lower is better.
     """
 
-    def __init__(self, path: Path, score: str) -> None:
+    def __init__(self, score: str) -> None:
         self.monitor = f"stage1/val_{score}"
-        self.best_model_path = ""
-        self._path = path
+        self.best = -math.inf
         self._sign = -1 if score == "log_loss" else 1
-        self._best = -math.inf
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.ckpt_path and self._path.exists():
-            self._best = self._score(read_checkpoint(self._path)["annoshot"]["validation"])
-            self.best_model_path = str(self._path)
+    def keep(self, trainer: Trainer) -> None:
+        raise NotImplementedError
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking or trainer.state.fn != "fit":
             return
         score = self._score(trainer.callback_metrics)
         # A tie goes to the later epoch, so the latest weights stand in while the score is undefined.
-        if trainer.strategy.broadcast(score >= self._best):
-            self._best = score
-            trainer.save_checkpoint(self._path, weights_only=True)
-            self.best_model_path = str(self._path)
+        if trainer.strategy.broadcast(score >= self.best):
+            self.best = score
+            self.keep(trainer)
 
     def _score(self, validation: dict[str, Any]) -> float:
         score = self._sign * float(torch.as_tensor(validation[self.monitor], dtype=torch.float32))
         return -math.inf if math.isnan(score) else score
+
+
+class BestCheckpoint(BestEpoch):
+    """Keeps the best weights on disk.
+
+    The score is stored with those weights, so it stays true when the folder moves or a run is killed.
+    """
+
+    def __init__(self, path: Path, score: str) -> None:
+        super().__init__(score)
+        self.best_model_path = ""
+        self._path = path
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.ckpt_path and self._path.exists():
+            self.best = self._score(read_checkpoint(self._path)["annoshot"]["validation"])
+            self.best_model_path = str(self._path)
+
+    def keep(self, trainer: Trainer) -> None:
+        trainer.save_checkpoint(self._path, weights_only=True)
+        self.best_model_path = str(self._path)
+
+
+class BestWeights(BestEpoch):
+    """Keeps the best weights in memory."""
+
+    weights: dict[str, torch.Tensor] | None = None
+
+    def keep(self, trainer: Trainer) -> None:
+        self.weights = {key: value.clone() for key, value in trainer.lightning_module.state_dict().items()}
 
 
 class LatestCheckpoint(Callback):

@@ -4,11 +4,9 @@ import json
 from pathlib import Path
 
 import numpy as np
-from scipy.special import expit
 
-from annoshot.bayes.panel import PANEL_FORMAT, POOL, Panel
+from annoshot.bayes.panel import POOL, POOL_FORMAT, Panel
 from annoshot.bayes.people import Item, Person, changing_people, load_people
-from annoshot.bayes.thresholds import choose_threshold
 from annoshot.files import write_text
 from annoshot.lightning_modules.fewshot import Adaptation
 from annoshot.lightning_modules.stage1 import Stage1
@@ -16,26 +14,21 @@ from annoshot.lightning_modules.stage1 import Stage1
 
 def export_panel(folder: Path, stage1: Stage1, checkpoint: Path, origin: str, adapted: dict[int, Adaptation]) -> None:
     """Writes the panel, the texts that newcomers can be asked about, and a file for each held-out annotator."""
-    annotations, rule = stage1.data.annotations, stage1.settings.model.decision
-    training = annotations.items_in("train")
-    weights, bias = stage1.network.heads.log_odds_weights()
-    probabilities = expit(stage1.features[stage1.reference].cpu().numpy() @ weights.T + bias)
+    data, annotations, heads = stage1.data, stage1.data.annotations, stage1.network.heads.linear()
+    training, reference = annotations.items_in("train"), stage1.features[data.reference_items].astype(np.float64)
     checkpoint, root = checkpoint.absolute(), folder.absolute()
     pool = annotations.items.iloc[training][["id", "text"]].to_dict("list")
-    write_text(folder / POOL, json.dumps({"format_version": PANEL_FORMAT} | pool))
+    write_text(folder / POOL, json.dumps({"format_version": POOL_FORMAT} | pool))
     Panel(
         checkpoint=str(checkpoint.relative_to(root) if checkpoint.is_relative_to(root) else checkpoint),
         origin=origin,
-        classes=annotations.classes,
-        decision=rule,
+        task=data.task,
         seed=stage1.settings.seed,
-        annotators=tuple(stage1.data.names(stage1.data.stage1)),
-        head_weights=weights,
-        head_bias=bias,
-        thresholds=np.array([choose_threshold(own, rule) for own in probabilities.T]),
-        reference_probabilities=probabilities,
+        annotators=tuple(data.names(data.stage1)),
+        heads=heads,
+        reference_probabilities=np.array([heads.probabilities(reference, head) for head in range(len(heads))], "f4"),
         prior=stage1.prior,
-        reference=stage1.coordinates[stage1.reference],
+        reference=stage1.coordinates[data.reference_items],
         pool=stage1.coordinates[training],
     ).save(folder)
     with changing_people(folder):

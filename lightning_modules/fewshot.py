@@ -10,7 +10,7 @@ import pandas as pd
 
 from annoshot.files import write_text
 from annoshot.lightning_modules.adapters import Adapter
-from annoshot.lightning_modules.stage1 import Stage1
+from annoshot.lightning_modules.stage1 import FrozenStage1
 from annoshot.samplers import SAMPLERS
 from annoshot.seeding import derive_seed
 
@@ -25,7 +25,7 @@ class Adaptation:
         origin: A digest of the weights, data and settings that it came from.
         shots: The columns of `HeldOutAnnotator.shots`.
         labels_read: Counts of the `shots`, further labels that the `oracle` saw, and `validation` labels.
-        predictions: Columns `item`, `probability`, `threshold` and `prediction`. Empty without shots.
+        predictions: `item` in order, and the columns of `Task.table`. Empty without shots.
         curve: Scores by epoch.
     """
 
@@ -49,16 +49,13 @@ class Adaptation:
             return None
         return saved if saved.origin == origin else None
 
-    def prediction_table(self) -> pd.DataFrame | None:
-        return pd.DataFrame(self.predictions).set_index("item") if self.predictions else None
 
-
-def adapt_annotator(stage1: Stage1, adapter: Adapter, annotator: int, origin: str) -> Adaptation:
+def adapt_annotator(stage1: FrozenStage1, adapter: Adapter, annotator: int, origin: str) -> Adaptation:
     """Picks k items, asks for their labels, adapts and predicts. Seeds follow the name, not the rank."""
     started = time.perf_counter()
     data, settings = stage1.data, stage1.settings
     name, person = data.annotations.annotators[annotator], data.held_out_annotator(annotator)
-    design, reference = stage1.design[person.pool_items], stage1.design[stage1.reference]
+    design, reference = stage1.design(person.pool_items), stage1.design(data.reference_items)
     pool = replace(person.pool, design=design, reference=reference, rounds=settings.adapt.rounds)
     sample = SAMPLERS[settings.adapt.sampler]
     shots = person.shots(sample(pool, settings.adapt.k, derive_seed(settings.seed, "shots", name)))
@@ -67,7 +64,7 @@ def adapt_annotator(stage1: Stage1, adapter: Adapter, annotator: int, origin: st
         chooses_epoch = settings.adapt.select_on_validation and settings.adapt.method == "finetune"
         validation, items = person.read_validation() if chooses_epoch else None, data.items_to_predict(annotator)
         adapted = adapter(shots, validation, items, derive_seed(settings.seed, "adapt", name))
-        predictions, curve = _columns(adapted.predictions.reset_index(names="item")), adapted.curve
+        predictions, curve = _columns(adapted.predictions.assign(item=items)), adapted.curve
     labels_read = {
         "shots": len(shots),
         "oracle": person.training_labels_read - len(shots),

@@ -1,57 +1,67 @@
 """One linear classifier per annotator, as a shared part plus their own offset."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
-from annoshot.bayes.posterior import Floats
+from annoshot.bayes.heads import LinearHeads
+from annoshot.bayes.odds import Floats, from_logits, to_logits
 from annoshot.datamodules.annotations import Indices
+
+_LABELS_FOR_OWN_BASE_RATE = 30
+_LABELS_FOR_FULL_OFFSET = 500
 
 
 class AnnotatorHeads(nn.Module):
     """All heads in one tensor, so a step costs the same whoever is in the batch and DDP finds none unused."""
+
+    reach: torch.Tensor
 
     def __init__(self, annotators: int, classes: int, width: int) -> None:
         super().__init__()
         self.shared = nn.Parameter(torch.zeros(classes, width))
         self.offset = nn.Parameter(torch.zeros(annotators, classes, width))
         self.bias = nn.Parameter(torch.zeros(annotators, classes))
+        # Adam moves a rarely seen offset furthest, so it would memorise its few labels unless scaled down.
+        self.register_buffer("reach", torch.ones(annotators, 1, 1))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        state_dict.setdefault(f"{prefix}reach", torch.ones_like(self.reach))  # Checkpoint format 1 had none.
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     @torch.no_grad()
-    def initialise(self, class_counts: Indices, seed: int) -> None:
+    def initialise(self, class_counts: Indices, texts: int, seed: int) -> None:
         """Starts each head at its annotator's base rate, so the encoder need not learn their imbalance."""
         self.shared.normal_(std=0.02, generator=torch.Generator().manual_seed(seed))
-        log_counts = torch.from_numpy(class_counts + 1).log()
+        labels = class_counts.sum(axis=1, keepdims=True)
+        borrowed = (_LABELS_FOR_OWN_BASE_RATE - labels).clip(0) * class_counts.sum(axis=0) / labels.sum()
+        log_counts = torch.from_numpy(class_counts + borrowed + 1).float().log()
         self.bias.copy_(log_counts - log_counts.mean(dim=1, keepdim=True))
+        self.reach.copy_(torch.from_numpy(labels / min(texts, _LABELS_FOR_FULL_OFFSET)).clip(max=1)[:, None])
 
     @torch.no_grad()
     def mean_head(self) -> "AnnotatorHeads":
         """Returns a single head that averages these: where a new annotator starts."""
         head = AnnotatorHeads(1, *self.shared.shape).to(self.shared.device)
-        head.shared.copy_(self.shared + self.offset.mean(dim=0))
+        head.shared.copy_(self.shared + (self.reach * self.offset).mean(dim=0))
         head.bias.copy_(self.bias.mean(dim=0))
         return head
 
     @torch.no_grad()
-    def log_odds_weights(self) -> tuple[Floats, Floats]:
-        """Returns each head's weights and bias for the log-odds of the positive class."""
-        weights, bias = ((part[:, 1] - part[:, 0]).cpu().double() for part in (self.shared + self.offset, self.bias))
-        return weights.numpy(), bias.numpy()
+    def linear(self) -> LinearHeads:
+        """Returns the heads as arrays."""
+        weights, bias = (part.cpu().double().numpy() for part in (self.shared + self.reach * self.offset, self.bias))
+        return LinearHeads(from_logits(weights.swapaxes(1, 2)).swapaxes(1, 2).copy(), from_logits(bias))
 
     @torch.no_grad()
     def rescale(self, scale: float, shifts: Floats) -> None:
-        """Multiplies all logits, then adds each head's shift to the positive class's."""
+        """Multiplies all log-odds, then adds each head's shifts."""
         for parameter in self.parameters():
             parameter.mul_(scale)
-        self.bias[:, 1] += torch.from_numpy(shifts).to(self.bias)
+        self.bias.add_(torch.from_numpy(to_logits(shifts)).to(self.bias))
 
     def forward(self, features: torch.Tensor, annotator: torch.Tensor) -> torch.Tensor:
         """Returns logits of shape (labels, classes) from each label's features and head number."""
-        weights = self.shared + self.offset.index_select(0, annotator)
+        weights = self.shared + self.reach[annotator] * self.offset.index_select(0, annotator)
         return (weights * features[:, None]).sum(dim=2) + self.bias.index_select(0, annotator)
-
-    @torch.no_grad()
-    def probabilities(self, features: torch.Tensor, annotator: int) -> Floats:
-        """Returns one annotator's class probabilities for every text, of shape (texts, classes)."""
-        heads = torch.full((len(features),), annotator, device=features.device)
-        probabilities: Floats = self(features, heads).cpu().double().softmax(dim=1).numpy()
-        return probabilities

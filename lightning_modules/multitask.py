@@ -3,6 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from lightning import LightningModule
@@ -12,12 +13,13 @@ from annoshot.datamodules import AnnotatorDataModule
 from annoshot.datamodules.batches import LabelledBatch, ValidationBatch
 from annoshot.errors import InputError, listing
 from annoshot.lightning_modules.checkpoints import CHECKPOINT_FORMAT
-from annoshot.lightning_modules.decisions import predict
 from annoshot.lightning_modules.encoder import TextEncoder
 from annoshot.lightning_modules.heads import AnnotatorHeads
 from annoshot.lightning_modules.memory import release_freed_memory
 from annoshot.lightning_modules.metrics import score_annotators
 from annoshot.lightning_modules.network import AnnotatorNetwork
+from annoshot.lightning_modules.predictions import predict_labels
+from annoshot.lightning_modules.results import MOST_TRACKED_ANNOTATORS
 from annoshot.seeding import derive_seed
 from annoshot.settings import Settings
 
@@ -44,20 +46,21 @@ class MultiTaskModule(LightningModule):
     """Learns the stage-1 annotators of `data`.
 
     Logs `train/loss`, and after each validation `stage1/val_f1`, `val_mcc`, `val_auc`, `val_log_loss`,
-    `val_disparity` and `stage1_val_f1/NAME` for each annotator.
+    `val_disparity` and `stage1_val_f1/NAME` for each annotator. Given an `encoder`, it trains that one
+    rather than load `model.encoder`.
     """
 
-    def __init__(self, settings: Settings, data: AnnotatorDataModule) -> None:
+    def __init__(self, settings: Settings, data: AnnotatorDataModule, encoder: TextEncoder | None = None) -> None:
         super().__init__()
         self.settings = settings
         self.data = data
-        encoder = TextEncoder.from_pretrained(settings.model)
+        encoder = encoder or TextEncoder.from_pretrained(settings.model)
         shape = len(data.stage1), len(data.annotations.classes)
         heads = AnnotatorHeads(*shape, encoder.width)
-        heads.initialise(data.plan.class_counts(*shape), derive_seed(settings.seed, "heads"))
+        texts = data.training_labels["item"].nunique()
+        heads.initialise(data.plan.class_counts(*shape), texts, derive_seed(settings.seed, "heads"))
         self.network = AnnotatorNetwork(encoder, heads)
         self._validation_features = GatheredFeatures(len(data.validation_items), encoder.width)
-        self._thresholds = [0.5] * len(data.stage1)
         self._validation_scores: dict[str, float] = {}
 
     def training_step(self, batch: LabelledBatch) -> torch.Tensor:
@@ -79,7 +82,8 @@ class MultiTaskModule(LightningModule):
         names = [self.data.tracked_names[name] for name in self.data.names(self.data.stage1[scores.index])]
         logged = {f"stage1/val_{name}": scores[name].mean() for name in ("f1", "mcc", "auc", "log_loss")}
         logged["stage1/val_disparity"] = scores["f1"].std(ddof=1)
-        logged |= {f"stage1_val_f1/{name}": f1 for name, f1 in zip(names, scores["f1"], strict=True)}
+        if len(self.data.tracked_names) <= MOST_TRACKED_ANNOTATORS:
+            logged |= {f"stage1_val_f1/{name}": f1 for name, f1 in zip(names, scores["f1"], strict=True)}
         self._validation_scores = {key: float(value) for key, value in logged.items()}
         # Every rank holds the same values already; `max` leaves them exactly as they are.
         self.log_dict(self._validation_scores, sync_dist=True, reduce_fx="max")
@@ -112,10 +116,9 @@ class MultiTaskModule(LightningModule):
             "data_fingerprint": self.data.annotations.fingerprint,
             "annotators": self.data.names(self.data.stage1),
             "classes": list(self.data.annotations.classes),
-            "thresholds": self._thresholds,
             "validation": self._validation_scores,
             "architecture": self.network.encoder.architecture,
-            "tokenizer": self.data.tokenizer.to_str(),
+            "tokenizer": self.data.tokens.tokenizer.to_str(),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -125,14 +128,13 @@ class MultiTaskModule(LightningModule):
                 f"The checkpoint's heads are for {listing(saved['annotators'])}, not {listing(annotators)}. "
                 "Set stage1.annotators to match."
             )
-        self._thresholds, self._validation_scores = saved["thresholds"], saved["validation"]
+        self._validation_scores = saved["validation"]
 
     def _validation_predictions(self, features: torch.Tensor) -> pd.DataFrame:
-        encoded = features.any(dim=1)  # A Trainer may limit the validation batches.
-        features, items = features[encoded], self.data.validation_items[encoded.cpu().numpy()]
-        labels, tables = self.data.validation_labels, []
-        for head in range(len(self.data.stage1)):
-            table = predict(self.network.heads, head, features, items, items, self.settings.model.decision)
-            self._thresholds[head] = float(table["threshold"].iloc[0])
-            tables.append(labels[labels["annotator"] == head].join(table, on="item", how="inner"))
-        return pd.concat(tables)
+        data, labels = self.data, self.data.validation_labels
+        encoded = data.validation_items[features.any(dim=1).cpu().numpy()]  # A Trainer may limit the batches.
+        labels = labels[labels["item"].isin(encoded)].reset_index(drop=True)
+        reference = data.reference_items if len(encoded) == len(features) else encoded
+        rows, reference = (np.searchsorted(data.validation_items, items) for items in (labels["item"], reference))
+        heads, head = self.network.heads.linear(), labels["annotator"].to_numpy()
+        return labels.join(predict_labels(data.task, heads, features.cpu().numpy(), rows, head, reference))

@@ -32,15 +32,16 @@ def most_informative(
 
     A label's effect on the covariance hardly depends on its value, so a whole batch can be planned unseen.
     """
-    basis, information = candidates.basis, posterior.information(candidates)
-    importance = (reference.basis.T * posterior.information(reference)) @ reference.basis
-    shifts = basis @ posterior.covariance  # How each label would move the parameters
+    evidence, wanted = posterior.evidence(candidates), posterior.evidence(reference)
+    rows, per_text = evidence.reshape(-1, len(posterior.mean)), evidence.shape[1]
+    importance = np.tensordot(wanted, wanted, axes=([0, 1], [0, 1]))
+    shifts = rows @ posterior.covariance  # How each label would move the parameters
     picks: list[int] = []
     for _ in range(min(k, len(candidates))):
-        gain = information / (1 + information * np.einsum("ij,ij->i", shifts, basis))
-        benefit = gain * np.einsum("ij,ij->i", shifts @ importance, shifts)
-        benefit *= np.exp(_JITTER * rng.gumbel(size=len(benefit)))
+        benefit = np.einsum("ij,ij->i", shifts @ importance, shifts) / (1 + np.einsum("ij,ij->i", shifts, rows))
+        benefit = benefit.reshape(-1, per_text).sum(axis=1) * np.exp(_JITTER * rng.gumbel(size=len(candidates)))
         benefit[picks] = -np.inf
         picks.append(best := int(benefit.argmax()))
-        shifts = shifts - np.outer(gain[best] * (basis @ shifts[best]), shifts[best])
+        for row in range(best * per_text, (best + 1) * per_text):
+            shifts = shifts - np.outer(rows @ shifts[row] / (1 + rows[row] @ shifts[row]), shifts[row])
     return np.array(picks, dtype=np.int64)

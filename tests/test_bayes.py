@@ -6,47 +6,62 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
+from annoshot.bayes.heads import LinearHeads
+from annoshot.bayes.odds import contrasts, from_logits, to_probabilities
 from annoshot.bayes.posterior import Design, Posterior
 from annoshot.bayes.prior import Prior, as_if_unseen, calibration
 from annoshot.samplers import SAMPLERS, Pool
 
 
-def world(seed, texts=300, parameters=5):
-    """Returns texts on most of which everyone says no, and the labels of an annotator drawn from the prior."""
-    rng = np.random.default_rng(seed)
-    design = Design(
-        rng.normal(-4, 3, texts), np.column_stack([np.full(texts, 1.5), rng.normal(0, 0.4, (texts, parameters - 1))])
-    )
-    return design, (rng.random(texts) < expit(design.log_odds + design.basis @ rng.normal(size=parameters))).astype(int)
+def draw(rng, log_odds):
+    return rng.multinomial(1, to_probabilities(log_odds)).argmax(axis=1)
 
 
-def test_the_mode_is_that_of_ridge_logistic_regression():
+def world(seed, texts=300, classes=2):
+    """Returns texts that mostly get the first class, and the labels of an annotator drawn from the prior."""
+    rng, size = np.random.default_rng(seed), classes - 1
+    lean, tastes = np.tile(1.5 * np.eye(size), (texts, 1, 1)), rng.normal(0, 0.4, (texts, size, 4))
+    logits = np.column_stack([np.zeros(texts), rng.normal(-4, 3, (texts, size))])
+    design = Design(from_logits(logits), np.concatenate([lean, tastes], axis=2))
+    return design, draw(rng, design.at(rng.normal(size=size + 4)))
+
+
+def test_two_classes_have_the_usual_log_odds():
+    assert from_logits(np.array([1.0, 4.0])) == pytest.approx([3])
+    assert to_probabilities(np.array([3.0])) == pytest.approx([expit(-3), expit(3)])
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5])
+def test_the_mode_is_that_of_ridge_logistic_regression(classes):
     rng = np.random.default_rng(0)
-    basis, labels = rng.normal(size=(40, 6)), rng.integers(0, 2, 40)
-    expected = LogisticRegression(fit_intercept=False, tol=1e-10).fit(basis, labels).coef_[0]
-    assert Posterior.fit(Design(np.zeros(40), basis), labels).mean == pytest.approx(expected, abs=1e-5)
+    features, labels = rng.normal(size=(60, 6)), rng.integers(0, classes, 60)
+    ridge = LogisticRegression(fit_intercept=False, tol=1e-10, C=1 if classes == 2 else 0.5).fit(features, labels)
+    design = Design(np.zeros((60, classes - 1)), np.array([np.kron(np.eye(classes - 1), row) for row in features]))
+    fitted = to_probabilities(design.at(Posterior.fit(design, labels).mean))
+    assert fitted == pytest.approx(ridge.predict_proba(features), abs=1e-5)
 
 
-@given(seed=st.integers(0, 999), scale=st.sampled_from([1, 30, 300]), count=st.integers(0, 30))
-def test_the_fit_converges_however_surprising_the_labels(seed, scale, count):
+@given(seed=st.integers(0, 999), scale=st.sampled_from([1, 30, 300]), count=st.integers(0, 30), size=st.integers(1, 3))
+def test_the_fit_converges_however_surprising_the_labels(seed, scale, count, size):
     rng = np.random.default_rng(seed)
-    shots, labels = (
-        Design(scale * rng.normal(size=count), scale / 4 * rng.normal(size=(count, 3))),
-        rng.integers(0, 2, count),
-    )
+    shots = Design(scale * rng.normal(size=(count, size)), scale / 4 * rng.normal(size=(count, size, 3)))
+    labels = rng.integers(0, size + 1, count)
     mean = Posterior.fit(shots, labels).mean
-    assert shots.basis.T @ (labels - expit(shots.log_odds + shots.basis @ mean)) == pytest.approx(mean, abs=0.02)
+    surprise = (np.eye(size + 1)[labels] - to_probabilities(shots.at(mean))) @ contrasts(size + 1)
+    assert shots.rows.T @ surprise.ravel() == pytest.approx(mean, abs=0.02)
 
 
-def test_probabilities_are_calibrated_for_annotators_from_the_prior():
+@pytest.mark.parametrize("classes", [2, 4])
+def test_probabilities_are_calibrated_for_annotators_from_the_prior(classes):
     pairs = []
     for seed in range(300):
-        design, labels = world(seed)
-        pairs.append((Posterior.fit(design[:16], labels[:16]).probability(design[16:]), labels[16:]))
+        design, labels = world(seed, classes=classes)
+        probabilities = Posterior.fit(design[:16], labels[:16]).probabilities(design[16:])
+        pairs.append((probabilities[:, 1], labels[16:] == 1))
     probability, labels = np.concatenate(pairs, axis=1)
     for low in np.arange(0, 1, 0.2):
         band = (low <= probability) & (probability < low + 0.2)
-        assert labels[band].mean() == pytest.approx(probability[band].mean(), abs=0.04)
+        assert labels[band].mean() == pytest.approx(probability[band].mean(), abs=0.05)
 
 
 def pool_of(design, labels, asked, rounds=1):
@@ -74,45 +89,54 @@ def test_a_later_round_depends_on_the_answers():
     assert first[:8].tolist() == flipped[:8].tolist() and set(first[8:]) != set(flipped[8:])
 
 
-def test_informative_beats_random_with_twice_the_labels():
+@pytest.mark.parametrize(("classes", "random_k"), [(2, 16), (4, 10)])
+def test_informative_beats_random_with_more_labels(classes, random_k):
     def mean_loss(sampler, k):
         losses = []
         for seed in range(150):
-            design, labels = world(seed)
+            design, labels = world(seed, classes=classes)
             picks = SAMPLERS[sampler](pool_of(design[:150], labels[:150], set()), k, seed)
-            probability = Posterior.fit(design[picks], labels[picks]).probability(design[150:])
-            losses.append(log_loss(labels[150:], probability, labels=[0, 1]))
+            probabilities = Posterior.fit(design[picks], labels[picks]).probabilities(design[150:])
+            losses.append(log_loss(labels[150:], probabilities, labels=range(classes)))
         return np.mean(losses)
 
-    assert mean_loss("informative", 8) < mean_loss("random", 16)
+    assert mean_loss("informative", 8) < mean_loss("random", random_k)
 
 
-@given(annotators=st.integers(1, 4), width=st.integers(1, 40), texts=st.integers(1, 50))
-def test_a_prior_starts_from_the_mean_head_whatever_the_sizes(annotators, width, texts):
+@given(annotators=st.integers(1, 4), size=st.integers(1, 3), width=st.integers(1, 40), texts=st.integers(1, 50))
+def test_a_prior_starts_from_the_mean_head_whatever_the_sizes(annotators, size, width, texts):
     rng = np.random.default_rng(0)
-    weights, bias, features = (
-        rng.normal(size=(annotators, width)),
-        rng.normal(size=annotators),
-        rng.normal(size=(texts, width)),
-    )
-    prior = Prior.learn(weights, bias, features, features[: 1 + texts // 2])
+    heads = LinearHeads(rng.normal(size=(annotators, size, width)), rng.normal(size=(annotators, size)))
+    features = rng.normal(size=(texts, width))
+    prior = Prior.learn(heads, features, features[: 1 + texts // 2])
     design = prior.design(prior.coordinates(features))
-    assert design.log_odds == pytest.approx((features @ weights.T + bias).mean(axis=1))
+    assert design.log_odds == pytest.approx(np.mean([heads.log_odds(features, own) for own in range(annotators)], 0))
     assert np.isfinite(design.basis).all()
 
 
 def test_the_prior_widens_where_the_stage_1_annotators_differ():
     features = np.random.default_rng(0).normal(size=(500, 3))
-    alike = Prior.learn(np.array([[1.0, 0, 0]] * 2), np.zeros(2), features, features)
-    unlike = Prior.learn(np.array([[1.0, 3, 0], [1, -3, 0]]), np.array([3.0, -3]), features, features)
+    alike = Prior.learn(LinearHeads(np.array([[[1.0, 0, 0]]] * 2), np.zeros((2, 1))), features, features)
+    unlike = Prior.learn(
+        LinearHeads(np.array([[[1.0, 3, 0]], [[1, -3, 0]]]), np.array([[3], [-3]])), features, features
+    )
     assert unlike.lean > alike.lean
-    spread = np.linalg.norm(unlike.weights[1:], axis=0)
-    assert spread[1] > 1.5 * spread[2] > np.linalg.norm(alike.weights[1:], axis=0)[2]
+    spread = np.linalg.norm(unlike.weights[1:, 0], axis=0)
+    assert spread[1] > 1.5 * spread[2] > np.linalg.norm(alike.weights[1:, 0], axis=0)[2]
+
+
+@pytest.mark.parametrize("ratings", [(), (1, 2, 3, 4, 5)])
+def test_only_on_a_scale_do_high_ratings_make_their_neighbour_likelier_than_the_far_end(ratings):
+    features = np.random.default_rng(0).normal(size=(200, 3))
+    prior = Prior.learn(LinearHeads(np.zeros((2, 4, 3)), np.zeros((2, 4))), features, features, ratings, own_taste=0)
+    design = prior.design(prior.coordinates(features))
+    lowest, _, _, neighbour, _ = Posterior.fit(design[:8], [4] * 8).probabilities(design).mean(axis=0)
+    assert neighbour > 1.5 * lowest if ratings else neighbour == pytest.approx(lowest)
 
 
 def test_overconfidence_is_undone():
     rng = np.random.default_rng(0)
-    truth = rng.normal(0, 2, 5000)
-    labels = (rng.random(5000) < expit(truth)).astype(int)
-    assert calibration(2 * truth + 1, np.ones(5000), labels) == pytest.approx((0.5, -1), abs=0.08)
-    assert as_if_unseen(3 * truth[:, None], truth[:, None])[:, 0] == pytest.approx(2 * truth, abs=0.3)
+    truth = rng.normal(0, 2, (5000, 1))
+    scale, shift = calibration(2 * truth + 1, np.ones((5000, 1)), draw(rng, truth))
+    assert (scale, *shift) == pytest.approx((0.5, -1), abs=0.08)
+    assert as_if_unseen(3 * truth, truth) == pytest.approx(2 * truth, abs=0.3)

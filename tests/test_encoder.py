@@ -50,8 +50,10 @@ def test_an_incomplete_encoder_folder_is_one_clear_error(tmp_path, lost):
 
 def test_heads_start_at_their_base_rates_and_a_newcomer_at_their_mean():
     heads = AnnotatorHeads(2, 3, 4)
-    heads.initialise(np.array([[89, 9, 0], [0, 0, 0]]), seed=0)
-    assert heads.probabilities(torch.zeros(1, 4), 0)[0] == pytest.approx(np.array([90, 10, 1]) / 101)
+    heads.initialise(np.array([[89, 9, 0], [0, 0, 2]]), texts=98, seed=0)
+    frequent, rare = (heads.linear().probabilities(np.zeros((1, 4)), head)[0] for head in (0, 1))
+    assert frequent == pytest.approx(np.array([90, 10, 1]) / 101)
+    assert rare == pytest.approx((28 * np.array([0.89, 0.09, 0.02]) + [1, 1, 3]) / 33)  # Mostly everyone's rate
     torch.nn.init.normal_(heads.offset)
     features = torch.randn(1, 4)
     mean = heads(features.repeat(2, 1), torch.tensor([0, 1])).mean(dim=0, keepdim=True)

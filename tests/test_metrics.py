@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from annoshot.bayes.thresholds import choose_threshold
-from annoshot.lightning_modules.metrics import always_positive, score_annotators, summarise
+from annoshot.lightning_modules.metrics import always, score_annotators, soft_cross_entropy, summarise
+from annoshot.task import Task
 
 COLUMNS = ["annotator", "label", "prediction", "probability"]
 
@@ -29,6 +29,7 @@ def test_scores_equal_scikit_learns_or_are_undefined(rows):
         both_vary = label.nunique() == prediction.nunique() == 2
         expected = {
             "f1": sk.f1_score(label, prediction, zero_division=np.nan),
+            "macro_f1": sk.f1_score(label, prediction, average="macro"),
             "precision": sk.precision_score(label, prediction, zero_division=np.nan),
             "recall": sk.recall_score(label, prediction, zero_division=np.nan),
             "mcc": sk.matthews_corrcoef(label, prediction) if both_vary else np.nan,
@@ -40,7 +41,7 @@ def test_scores_equal_scikit_learns_or_are_undefined(rows):
 
 def annotator(name, stage, hits, misses, true_negatives=1):
     outcomes = [(1, 1)] * hits + [(1, 0)] * misses + [(0, 0)] * true_negatives
-    return pd.DataFrame([(name, *outcome, 0.5) for outcome in outcomes], columns=COLUMNS).assign(stage=stage)
+    return pd.DataFrame([(name, *outcome, 0.5) for outcome in outcomes], columns=COLUMNS).assign(stage=stage, item_id=0)
 
 
 def test_averages_leave_out_undefined_scores_and_count_them():
@@ -53,7 +54,7 @@ def test_averages_leave_out_undefined_scores_and_count_them():
 
 
 def test_always_positive_has_an_f1_but_no_mcc_auc_or_log_loss():
-    summary = summarise(always_positive(annotator("a", "mtl", 1, 0, true_negatives=3)))
+    summary = summarise(always(annotator("a", "mtl", 1, 0, true_negatives=3)))
     assert summary["f1_overall"] == pytest.approx(0.4)
     assert [summary[key] for key in ("mcc", "auc", "log_loss", "disparity", "f1_fs")] == [None] * 5
 
@@ -64,4 +65,47 @@ def test_the_threshold_is_about_the_best_for_calibrated_probabilities(shape):
     probability = rng.beta(*shape, 20_000)
     label = rng.random(len(probability)) < probability
     best = max(sk.f1_score(label, probability > threshold) for threshold in np.linspace(0.05, 0.6, 12))
-    assert sk.f1_score(label, probability > choose_threshold(probability, "expected_f1")) > best - 0.005
+    both = np.column_stack([1 - probability, probability])
+    assert sk.f1_score(label, Task(("no", "yes")).predict(both, both)["prediction"]) > best - 0.005
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(seed=st.integers(0, 999), count=st.integers(1, 40), classes=st.integers(3, 5))
+def test_scores_of_several_classes_equal_scikit_learns(seed, count, classes):
+    rng, ratings = np.random.default_rng(seed), (-3, -1, 0, 0.5, 4)[:classes]
+    probabilities, (label, prediction) = rng.dirichlet([1] * classes, count), rng.integers(0, classes, (2, count))
+    table = Task(tuple(map(str, ratings))).table(probabilities, prediction).assign(annotator="a", label=label)
+    aucs = [sk.roc_auc_score(label == own, probabilities[:, own]) for own in range(classes)]
+    expected = {
+        "f1": sk.f1_score(label, prediction, average="macro"),
+        "precision": sk.precision_score(label, prediction, average="macro", zero_division=np.nan),
+        "recall": sk.recall_score(label, prediction, average="macro", zero_division=np.nan),
+        "mcc": sk.matthews_corrcoef(label, prediction) if min(len(set(label)), len(set(prediction))) > 1 else np.nan,
+        "auc": np.nanmean(aucs),
+        "log_loss": sk.log_loss(label, probabilities, labels=range(classes)),
+        "mae": sk.mean_absolute_error(np.take(ratings, label), np.take(ratings, prediction)),
+    }
+    assert score_annotators(table, ratings).loc["a", list(expected)].to_dict() == pytest.approx(expected, nan_ok=True)
+
+
+def test_soft_cross_entropy_compares_each_items_mean_prediction_with_its_shares():
+    table = pd.DataFrame({"item_id": list("aaab"), "label": [1, 1, 0, 0], "probability": [0.9, 0.6, 0.3, 0.2]})
+    assert soft_cross_entropy(table) == pytest.approx(-(np.log(0.6) * 2 / 3 + np.log(0.4) / 3 + np.log(0.8)) / 2)
+
+
+def test_annotators_with_few_labels_are_counted_and_left_out():
+    table = pd.concat([annotator("many", "fs", 4, 4), annotator("few", "fs", 2, 0)], ignore_index=True)
+    summary = summarise(table, min_labels=5)
+    assert (summary["f1_overall"], summary["too_few_labels"]) == (pytest.approx(2 / 3), 1)
+    assert summary["annotators"]["few"]["f1"] == 1 and summary["pooled"]["f1"] == pytest.approx(0.75)
+
+
+def test_each_rule_is_best_at_its_own_score():
+    rng, ratings = np.random.default_rng(0), (0, 1, 2, 3)
+    probabilities = rng.dirichlet([2, 0.4, 0.3, 0.3], 20_000)
+    label = rng.multinomial(1, probabilities).argmax(axis=1)
+    tasks = Task(tuple("abcd")), Task(tuple("abcd"), rule="half"), Task(tuple("abcd"), ratings, "half")
+    tuned, likeliest, median = (task.predict(probabilities, probabilities)["prediction"] for task in tasks)
+    assert sk.f1_score(label, tuned, average="macro") > sk.f1_score(label, likeliest, average="macro") + 0.01
+    assert (likeliest == probabilities.argmax(axis=1)).all()
+    assert abs(median - label).mean() < min(abs(likeliest - label).mean(), abs(tuned - label).mean())

@@ -153,7 +153,8 @@ def test_limited_validation_scores_only_the_texts_that_it_saw(settings):
     features, items = module.eval().network.encoder(batch.texts), data.annotations.items_in("val")[batch.rows]
     assert len(items) < len(data.annotations.items_in("val"))
     labels = data.validation_labels.pivot(index="item", columns="annotator", values="label").loc[items]
-    losses = [log_loss(labels[head], module.network.heads.probabilities(features, head)) for head in labels]
+    heads = module.network.heads.linear()
+    losses = [log_loss(labels[head], heads.probabilities(features.detach().numpy(), head)) for head in labels]
     assert logged == pytest.approx(np.mean(losses), rel=1e-4)
 
 

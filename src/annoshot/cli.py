@@ -54,11 +54,12 @@ def train(words: tuple[str, ...]) -> None:
 def select(run: str, annotator: str, k: int, out: str, **source: Any) -> None:
     """Write the items that a new annotator should label next."""
     from annoshot.bayes.panel import Panel
+    from annoshot.onboarding.choices import instruction
 
     count = len(api.select(run, annotator, k, out=out, **source))
-    no, yes = Panel.load(Path(run).expanduser()).classes
+    classes = Panel.load(Path(run).expanduser()).task.classes
     click.echo(f"Wrote {count} items for {annotator} to {out}{'' if count == k else ': no more are left'}.")
-    click.echo(f"Label each 1 or yes ({yes}), or 0 or no ({no}). Then: {shlex.join(['annoshot', 'adapt', run, out])}")
+    click.echo(f"{instruction(classes)} Then: {shlex.join(['annoshot', 'adapt', run, out])}")
 
 
 @commands.command()

@@ -11,22 +11,10 @@ from rich.text import Text
 from annoshot.console import new_table, number, say
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.errors import listing
-from annoshot.lightning_modules.results import Results
+from annoshot.lightning_modules.results import Results, compared_models, summary_rows
 
 _MOST_ANNOTATORS = 30
-_SUMMARY_ROWS = {
-    "f1_overall": "F1, all annotators",
-    "f1_mtl": "F1, stage 1",
-    "f1_fs": "F1, few-shot",
-    "f1_worst": "F1, worst annotator",
-    "disparity": "Disparity",
-    "precision": "Precision",
-    "recall": "Recall",
-    "mcc": "MCC",
-    "auc": "AUC",
-    "log_loss": "Log loss",
-}
-_ANNOTATOR_COLUMNS = {"precision": "Prec.", "recall": "Rec.", "mcc": "MCC", "auc": "AUC", "log_loss": "Loss"}
+_ANNOTATOR_COLUMNS = {"mcc": "MCC", "auc": "AUC", "log_loss": "Loss"}
 
 
 def show_plan(data: AnnotatorDataModule, hardware: str) -> None:
@@ -34,8 +22,9 @@ def show_plan(data: AnnotatorDataModule, hardware: str) -> None:
     annotations, settings = data.annotations, data.settings
     sizes = " / ".join(f"{len(annotations.items_in(split)):,}" for split in ("train", "val", "test"))
     kind = "simulated annotators" if settings.data.corpus == "demo" else "annotators"
+    classes = f"positive class: {annotations.classes[1]}" if data.task.binary else "F1 is the mean over classes"
     say(f"Data      {len(annotations.labels):,} labels from {len(annotations.annotators)} {kind}")
-    say(f"Texts     {sizes} for training / validation / test; positive class: {annotations.classes[1]}")
+    say(f"Texts     {sizes} for training / validation / test; {classes}")
     for note in annotations.notes:
         say(f"Note      {note}")
     if data.tokens.truncated:
@@ -56,6 +45,8 @@ def show_results(results: Results) -> None:
     say(f"Worst annotator: {metrics['worst_annotator'] or 'undefined'}")
     if left_out := [f"{name} for {count}" for name, count in metrics["undefined"].items() if count]:
         say(f"Annotators left out of averages, as the score is undefined (n/a): {listing(left_out)}")
+    if few := metrics.get("too_few_labels"):
+        say(f"Annotators left out of averages, with fewer test labels than scores.min_labels: {few:,}")
     parts = [f"{count:,} {use.replace('_', ' ')}" for use, count in metrics["labels_used_for"].items() if count]
     say(f"Labels used: {metrics['labels_used']:,} ({listing(parts)})")
     say(f"Results of epoch {metrics['best_epoch']}, the best on validation, are in {results.folder}")
@@ -86,25 +77,22 @@ class EpochLines(Callback):
 
 
 def _summary_table(metrics: dict[str, Any]) -> Table:
-    table = new_table("Test split", f"Adapted (k = {metrics['k']})", "Unadapted (k = 0)", "Always positive")
-    models = metrics, metrics["baselines"]["unadapted"], metrics["baselines"]["always_positive"]
-    for key, title in _SUMMARY_ROWS.items():
+    table = new_table("Test split", *(models := compared_models(metrics)))
+    for key, title in summary_rows(metrics).items():
         style = "bold" if key == "f1_overall" else None
-        table.add_row(title, *(number(model[key], "undefined") for model in models), style=style)
+        table.add_row(title, *(number(model[key], "undefined") for model in models.values()), style=style)
     return table
 
 
 def _annotator_table(metrics: dict[str, Any]) -> Table:
-    table = new_table("Annotator", "Stage", "F1", "F1\nk = 0", "F1\nall +", *_ANNOTATOR_COLUMNS.values())
-    annotators, baselines = metrics["annotators"], metrics["baselines"]
+    annotators, models = metrics["annotators"], compared_models(metrics).values()
+    columns = ({"mae": "MAE"} if "mae" in metrics else {"precision": "Prec.", "recall": "Rec."}) | _ANNOTATOR_COLUMNS
+    table = new_table("Annotator", "Stage", "F1", "F1\nk = 0", "F1\nconst.", *columns.values())
     names = sorted(annotators, key=lambda name: annotators[name]["stage"], reverse=True)
     if len(names) > _MOST_ANNOTATORS:
-        table.caption = f"The {_MOST_ANNOTATORS} lowest of {len(names)}. All are in metrics.json."
-        names = sorted(names, key=lambda name: annotators[name]["f1"] or 0)[:_MOST_ANNOTATORS]
+        table.caption = f"The {_MOST_ANNOTATORS} of {len(names):,} with the most test labels. All are in metrics.json."
+        names = sorted(names, key=lambda name: -annotators[name]["labels"])[:_MOST_ANNOTATORS]
     for name in names:
-        scores = annotators[name]
-        f1s = [
-            model["annotators"][name]["f1"] for model in (metrics, baselines["unadapted"], baselines["always_positive"])
-        ]
-        table.add_row(Text(name), scores["stage"], *map(number, [*f1s, *(scores[key] for key in _ANNOTATOR_COLUMNS)]))
+        scores, f1s = annotators[name], [model["annotators"][name]["f1"] for model in models]
+        table.add_row(Text(name), scores["stage"], *map(number, [*f1s, *(scores[key] for key in columns)]))
     return table

@@ -1,7 +1,9 @@
 """CSV files that read back exactly and that a spreadsheet never runs as formulas."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -38,5 +40,16 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 def read_csv(path: Path) -> pd.DataFrame:
     """Reads what `write_csv` wrote."""
-    table = pd.read_csv(path, dtype=dict.fromkeys(_TEXT_COLUMNS, str), na_filter=False, float_precision="round_trip")
-    return table.assign(**{name: table[name].map(unguard) for name in _TEXT_COLUMNS if name in table})
+    header = pd.read_csv(path, nrows=0).columns
+    named_classes = ("label", "prediction") if any(name.startswith("probability_") for name in header) else ()
+    texts = header.intersection([*_TEXT_COLUMNS, *named_classes])
+    table = pd.read_csv(path, dtype=str, na_filter=False)
+    # Python's own float parsing is exact, which that of pandas' reader is not in every version.
+    return pd.DataFrame({name: own.map(unguard) if name in texts else _numbers(own) for name, own in table.items()})
+
+
+def _numbers(column: "pd.Series[str]") -> "pd.Series[Any]":
+    for kind in (int, float):
+        with suppress(ValueError):
+            return column.astype(object).astype(kind)
+    return column

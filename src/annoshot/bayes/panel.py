@@ -7,14 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
-from annoshot.bayes.posterior import Design, Floats
-from annoshot.bayes.prior import Features, Prior
+from annoshot.bayes.heads import Features, LinearHeads
+from annoshot.bayes.odds import Floats
+from annoshot.bayes.posterior import Design
+from annoshot.bayes.prior import Prior
 from annoshot.errors import InputError, first_line, refuse_newer_format
 from annoshot.files import atomic_write
+from annoshot.presets import dotted
+from annoshot.task import Task
 
-PANEL_FORMAT = 1
+PANEL_FORMAT = 2
+POOL_FORMAT = 1
 PANEL = "panel.npz"
 POOL = "pool.json"
 
@@ -26,43 +30,32 @@ class Panel:
     Attributes:
         checkpoint: The encoder's file, relative to the run folder if it lies there.
         origin: A digest of that checkpoint's weights.
-        classes: The names of no and yes.
-        decision: The setting `model.decision`.
         seed: The run's seed.
-        annotators: The stage-1 annotators' names.
-        head_weights: Shape (annotators, width). With `head_bias`, gives each one's log-odds.
-        reference_probabilities: Shape (validation texts, annotators).
-        reference: The prior's coordinates of the validation texts.
+        annotators: The stage-1 annotators' names, in the order of `heads`.
+        reference_probabilities: Shape (annotators, reference texts, classes).
+        reference: The prior's coordinates of those texts.
         pool: Those of the training texts, in the order of `pool.json`.
+        text_fields: The columns that were joined into each text, if there were several.
     """
 
     checkpoint: str
     origin: str
-    classes: tuple[str, ...]
-    decision: str
+    task: Task
     seed: int
     annotators: tuple[str, ...]
-    head_weights: Floats
-    head_bias: Floats
-    thresholds: Floats
-    reference_probabilities: Floats
+    heads: LinearHeads
+    reference_probabilities: Features
     prior: Prior
     reference: Floats
     pool: Floats
+    text_fields: tuple[str, ...] = ()
 
     @property
     def reference_design(self) -> Design:
         return self.prior.design(self.reference)
 
-    def probability(self, annotator: str, features: Features) -> Floats:
-        """Returns a stage-1 annotator's chance of a yes."""
-        head = self.annotators.index(annotator)
-        probability: Floats = expit(features @ self.head_weights[head] + self.head_bias[head])
-        return probability
-
     def save(self, folder: Path) -> None:
-        fields = asdict(self)
-        fields |= {f"prior.{name}": value for name, value in fields.pop("prior").items()}
+        fields = dict(dotted(asdict(self)))
         arrays: dict[str, Any] = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
         others = {name: value for name, value in fields.items() if name not in arrays}
         with atomic_write(folder / PANEL) as file:
@@ -82,7 +75,28 @@ class Panel:
                 f"{path} is damaged ({first_line(error)}). Delete metrics.json and run the training command "
                 "again to rebuild it."
             ) from error
-        refuse_newer_format(path, others.pop("format_version"), PANEL_FORMAT)
+        refuse_newer_format(path, found := others.pop("format_version"), PANEL_FORMAT)
         fields |= {name: tuple(value) if isinstance(value, list) else value for name, value in others.items()}
-        prior = {name.removeprefix("prior."): fields.pop(name) for name in list(fields) if name.startswith("prior.")}
-        return cls(**fields, prior=Prior(**prior))
+        if found == 1:
+            _upgrade_from_format_1(fields)
+        for part, kind in {"task": Task, "heads": LinearHeads, "prior": Prior}.items():
+            own = [name for name in fields if name.startswith(f"{part}.")]
+            fields[part] = kind(**{name.removeprefix(f"{part}."): fields.pop(name) for name in own})
+        return cls(**fields)
+
+
+def _upgrade_from_format_1(fields: dict[str, Any]) -> None:
+    """Format 1 knew only two classes, so its arrays have no axis for them."""
+    del fields["thresholds"]
+    yes = fields["reference_probabilities"].T
+    fields |= {
+        "task.classes": fields.pop("classes"),
+        "task.rule": fields.pop("decision"),
+        "heads.weights": fields.pop("head_weights")[:, None],
+        "heads.bias": fields.pop("head_bias")[:, None],
+        "prior.weights": fields["prior.weights"][:, None],
+        "prior.lean": np.array([[fields["prior.lean"]]]),
+        "prior.pivot": np.array([fields["prior.pivot"]]),
+        "reference_probabilities": np.stack([1 - yes, yes], axis=2),
+        **{name: fields[name][..., None] for name in ("prior.bias", "reference", "pool")},
+    }

@@ -10,12 +10,13 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from annoshot.bayes.posterior import Floats, Posterior
+from annoshot.bayes.odds import Floats
+from annoshot.bayes.posterior import Posterior
 from annoshot.bayes.prior import Prior
 from annoshot.errors import InputError, first_line, refuse_newer_format
 from annoshot.files import write_text
 
-PERSON_FORMAT = 1
+PERSON_FORMAT = 2
 _FOLDER = "annotators"
 
 
@@ -27,7 +28,7 @@ class Item:
         coordinates: The prior's, which spares encoding the text again.
         label: None until they answer.
         from_training: Whether `annoshot train` took the label from the corpus.
-        selection_log_odds: How much an oracle sampler favoured positives in picking it.
+        selection_log_odds: How much an oracle sampler favoured each class in picking it. A number holds for all.
     """
 
     id: str
@@ -35,10 +36,10 @@ class Item:
     coordinates: list[float] = field(default_factory=list)
     label: int | None = None
     from_training: bool = False
-    selection_log_odds: float = 0.0
+    selection_log_odds: list[float] | float = 0.0
 
     def place(self, coordinates: Floats) -> None:
-        self.coordinates = coordinates.round(6).tolist()
+        self.coordinates = coordinates.round(6).ravel().tolist()
 
 
 @dataclass
@@ -59,9 +60,9 @@ class Person:
 
     def posterior(self, prior: Prior) -> Posterior:
         answered = sorted(self.answered, key=lambda item: item.text)  # The order of the answers changes no bit.
-        coordinates = np.array([item.coordinates for item in answered]).reshape(len(answered), len(prior.bias))
-        shots = prior.design(coordinates)
-        shots = shots.shifted(np.array([item.selection_log_odds for item in answered]))
+        coordinates = np.array([item.coordinates for item in answered]).reshape(len(answered), *prior.bias.shape)
+        favour = np.array([np.broadcast_to(item.selection_log_odds, prior.pivot.shape) for item in answered])
+        shots = prior.design(coordinates).shifted(favour.reshape(len(answered), len(prior.pivot)))
         return Posterior.fit(shots, np.array([item.label for item in answered]))
 
     def save(self, run: Path) -> None:

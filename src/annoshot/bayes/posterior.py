@@ -1,24 +1,23 @@
-"""Bayesian logistic regression with a standard normal prior, by Laplace's approximation."""
+"""Bayesian softmax regression with a standard normal prior, by Laplace's approximation."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy.special import expit
+from numpy.typing import ArrayLike
 
-Floats = NDArray[np.float64]
+from annoshot.bayes.odds import Floats, contrasts, fisher_information, to_log_probabilities, to_probabilities
 
 _MOST_NEWTON_STEPS = 100
 
 
 @dataclass(frozen=True)
 class Design:
-    """Texts as the model sees them: an annotator's log-odds of yes are `log_odds + basis @ parameters`.
+    """Texts as the model sees them: an annotator's log-odds are `log_odds + basis @ parameters`.
 
     Attributes:
-        log_odds: Shape (texts,). Those of a typical annotator.
-        basis: Shape (texts, parameters). The ways in which annotators differ, scaled by how much they do.
+        log_odds: Shape (texts, classes - 1). Those of a typical annotator.
+        basis: Shape (texts, classes - 1, parameters). The ways in which annotators differ, scaled by how much.
     """
 
     log_odds: Floats
@@ -29,6 +28,15 @@ class Design:
 
     def __len__(self) -> int:
         return len(self.log_odds)
+
+    @property
+    def rows(self) -> Floats:
+        """The basis as one matrix, which multiplies far faster than a stack of them."""
+        return self.basis.reshape(-1, self.basis.shape[2])
+
+    def at(self, parameters: Floats) -> Floats:
+        """Returns the log-odds of an annotator with these parameters."""
+        return self.log_odds + (self.rows @ parameters).reshape(self.log_odds.shape)
 
     def shifted(self, log_odds: Floats) -> "Design":
         return Design(self.log_odds + log_odds, self.basis)
@@ -43,19 +51,19 @@ class Posterior:
 
     @classmethod
     def fit(cls, shots: Design, labels: ArrayLike) -> "Posterior":
-        """Returns the posterior after these 0/1 labels. Without any, that is the prior."""
-        labels, basis = np.asarray(labels), shots.basis
-        sign, mean = 2.0 * labels - 1, np.zeros(basis.shape[1])
+        """Returns the posterior after these class indices. Without any, that is the prior."""
+        given, rows = np.asarray(labels, dtype=np.int64), shots.rows
+        moves, mean = contrasts(shots.log_odds.shape[1] + 1), np.zeros(rows.shape[1])
 
         def cost(parameters: Floats) -> float:
-            return float(
-                np.logaddexp(0, -sign * (shots.log_odds + basis @ parameters)).sum() + parameters @ parameters / 2
-            )
+            likelihood = to_log_probabilities(shots.at(parameters))[np.arange(len(given)), given]
+            return float(parameters @ parameters / 2 - likelihood.sum())
 
         for _ in range(_MOST_NEWTON_STEPS):
-            probability = expit(shots.log_odds + basis @ mean)
-            precision = np.eye(len(mean)) + (basis.T * (probability * (1 - probability))) @ basis
-            step = np.linalg.solve(precision, basis.T @ (labels - probability) - mean)
+            probabilities = to_probabilities(shots.at(mean))
+            weighted = (fisher_information(probabilities) @ shots.basis).reshape(rows.shape)
+            precision = np.eye(len(mean)) + rows.T @ weighted
+            step = np.linalg.solve(precision, rows.T @ (moves[given] - probabilities @ moves).ravel() - mean)
             if np.abs(step).max() < 1e-6:
                 break
             before = cost(mean)
@@ -64,18 +72,19 @@ class Posterior:
             mean = mean + step
         return cls(mean, np.linalg.inv(precision).astype(np.float64))
 
-    def probability(self, texts: Design) -> Floats:
-        """Returns the chance of a yes, drawn towards one half by what is still unknown."""
-        probability: Floats = expit((texts.log_odds + texts.basis @ self.mean) / self._softening(texts))
-        return probability
+    def probabilities(self, texts: Design) -> Floats:
+        """Returns shape (texts, classes), drawn towards even chances by what is still unknown."""
+        return to_probabilities(texts.at(self.mean) / self._softening(texts))
 
-    def information(self, texts: Design) -> Floats:
-        """Returns how much a label would be expected to sharpen each text's log-odds."""
-        probability = self.probability(texts)
-        return probability * (1 - probability) / self._softening(texts)
+    def evidence(self, texts: Design) -> Floats:
+        """Returns the basis, weighted so that a text's rows R would add Rᵀ R to the precision if it were labelled."""
+        information = fisher_information(self.probabilities(texts)) / self._softening(texts)[:, :, None]
+        root = np.linalg.cholesky(information + 1e-12 * np.eye(information.shape[1]))
+        evidence: Floats = np.einsum("tab,tap->tbp", root, texts.basis)
+        return evidence
 
     def _softening(self, texts: Design) -> Floats:
         """MacKay's probit approximation to averaging the logistic function over the posterior."""
-        variance = ((texts.basis @ self.covariance) * texts.basis).sum(axis=1)
-        softening: Floats = np.sqrt(1 + np.pi / 8 * variance)
+        variance = np.einsum("ij,ij->i", texts.rows @ self.covariance, texts.rows).reshape(texts.log_odds.shape)
+        softening: Floats = np.sqrt(1 + np.pi / 8 * variance.mean(axis=1, keepdims=True))
         return softening

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from annoshot.bayes.people import Item, Person, changing_people, load_people
 from annoshot.errors import InputError
+from annoshot.onboarding.choices import instruction
 from annoshot.onboarding.profiles import Profile, describe
 from annoshot.onboarding.run import TrainedRun
 from annoshot.onboarding.selection import text_id
@@ -17,9 +18,9 @@ from annoshot.texts import canonical
 
 def add_answers(run: TrainedRun, path: Path, annotator: str | None) -> list[Profile]:
     """Stores the answers, each under its person and text, so reading a file again changes nothing."""
-    answers = read_answers(path, run.panel.classes)
+    answers = read_answers(path, run.panel.task.classes)
     if all(answer.label is None for answer in answers):
-        raise InputError(f"{path} has no labels yet. Fill its label column with 1 ({run.panel.classes[1]}) or 0.")
+        raise InputError(f"{path} has no labels yet. {instruction(run.panel.task.classes)}")
     with changing_people(run.folder):
         people, updated = load_people(run.folder), []
         for name, own in _by_person(answers, annotator, people).items():

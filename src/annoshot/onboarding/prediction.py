@@ -10,10 +10,8 @@ import pandas as pd
 import rich.console
 import rich.progress
 
+from annoshot.bayes.odds import Floats
 from annoshot.bayes.people import load_people
-from annoshot.bayes.posterior import Floats
-from annoshot.bayes.prior import Features
-from annoshot.bayes.thresholds import choose_threshold
 from annoshot.errors import InputError, listing
 from annoshot.files import atomic_write
 from annoshot.onboarding.run import CHUNK, TrainedRun
@@ -39,16 +37,21 @@ class Predictor:
         self._run, self._jury = TrainedRun(run), jury
         panel = self._run.panel
         people = {name: person for name, person in load_people(self._run.folder).items() if person.answered}
-        known = [*panel.annotators, *people]
+        known = dict.fromkeys([*panel.annotators, *people])
         self.annotators = list(dict.fromkeys([annotators] if isinstance(annotators, str) else annotators or known))
         if unknown := [name for name in self.annotators if name not in known]:
             raise InputError(f"The run has no labels from {listing(unknown)}. It knows {listing(known)}.")
-        self._posteriors, thresholds = {}, dict(zip(panel.annotators, panel.thresholds, strict=True))
-        for name in people.keys() & self.annotators:
-            self._run.place_items(people[name])
-            self._posteriors[name] = posterior = people[name].posterior(panel.prior)
-            thresholds[name] = choose_threshold(posterior.probability(panel.reference_design), panel.decision)
-        self._thresholds = np.array([thresholds[name] for name in self.annotators])
+        self._heads = {name: head for head, name in enumerate(panel.annotators)}
+        self._posteriors, thresholds, reference = {}, [], panel.reference_design
+        for name in self.annotators:
+            if name in self._heads:
+                unlabelled = panel.reference_probabilities[self._heads[name]].astype(np.float64)
+            else:
+                self._run.place_items(people[name])
+                self._posteriors[name] = people[name].posterior(panel.prior)
+                unlabelled = self._posteriors[name].probabilities(reference)
+            thresholds.append(panel.task.thresholds(unlabelled))
+        self._thresholds = np.array(thresholds)
 
     def __call__(self, texts: Sequence[str], ids: Sequence[str] | None = None) -> pd.DataFrame:
         """Returns `item_id`, `annotator`, `prediction` and `probability`. Without ids, texts count from 1."""
@@ -78,43 +81,42 @@ class Predictor:
 
     def _tables(self, rows: Iterable[tuple[str, str]]) -> Iterator[pd.DataFrame]:
         numbered = ((str(item_id) or str(number), text) for number, (item_id, text) in enumerate(rows, start=1))
-        # The chunk's size changes rounding, so it ignores the number of annotators: only the writing is divided.
+        # The chunk's size changes rounding, so it ignores the number of annotators: only what follows is divided.
         encoder, step = self._run.encoder, max(1, _MOST_ROWS_AT_ONCE // len(self.annotators))
         truncated_before = encoder.truncated
         while chunk := list(itertools.islice(numbered, CHUNK)):
             ids, features = np.array([item_id for item_id, _ in chunk], object), encoder([text for _, text in chunk])
-            probability = self._probabilities(features)
             for start in range(0, len(chunk), step):
-                yield self._table(ids[start : start + step], probability[start : start + step])
+                probabilities = self._probabilities(features[start : start + step].astype(np.float64))
+                yield self._run.panel.task.named(self._table(ids[start : start + step], probabilities))
         if cut := encoder.truncated - truncated_before:
             _log.warning("Texts too long for the encoder, judged by their beginnings: %s", f"{cut:,}")
 
-    def _probabilities(self, features: Features) -> Floats:
-        panel, features = self._run.panel, features.astype(np.float64)
+    def _probabilities(self, features: Floats) -> Floats:
+        """Returns shape (texts, annotators, classes)."""
+        panel = self._run.panel
         design = panel.prior.design(panel.prior.coordinates(features))
-        return np.column_stack(
-            [
-                self._posteriors[name].probability(design)
-                if name in self._posteriors
-                else panel.probability(name, features)
-                for name in self.annotators
-            ]
-        )
+        columns = [
+            panel.heads.probabilities(features, self._heads[name])
+            if name in self._heads
+            else self._posteriors[name].probabilities(design)
+            for name in self.annotators
+        ]
+        return np.stack(columns, axis=1)
 
-    def _table(self, ids: np.ndarray, probability: Floats) -> pd.DataFrame:
-        yes = probability > self._thresholds
-        if self._jury:
-            share = yes.mean(axis=1)
-            verdict = {"prediction": (share > 0.5).astype(int), "probability": probability.mean(axis=1)}
-            return pd.DataFrame({"item_id": ids, "annotator": "jury", **verdict, "share_yes": share})
-        return pd.DataFrame(
-            {
-                "item_id": np.repeat(ids, len(self.annotators)),
-                "annotator": self.annotators * len(ids),
-                "prediction": yes.ravel().astype(int),
-                "probability": probability.ravel(),
-            }
-        )
+    def _table(self, ids: np.ndarray, probabilities: Floats) -> pd.DataFrame:
+        task = self._run.panel.task
+        prediction = task.decide(probabilities, self._thresholds)
+        if not self._jury:
+            who = pd.DataFrame(
+                {"item_id": np.repeat(ids, len(self.annotators)), "annotator": self.annotators * len(ids)}
+            )
+            return who.join(task.table(probabilities.reshape(len(who), -1), prediction.ravel()))
+        shares, mean = np.eye(len(task.classes))[prediction].mean(axis=1), probabilities.mean(axis=1)
+        tied = shares == shares.max(axis=1, keepdims=True)
+        verdict = shares.argmax(axis=1) if task.binary else (tied * mean).argmax(axis=1)
+        votes = {"share_yes": shares[:, 1]} if task.binary else {"share_agreeing": shares.max(axis=1)}
+        return pd.DataFrame({"item_id": ids, "annotator": "jury"}).join(task.table(mean, verdict)).assign(**votes)
 
 
 def _holds_other_data(path: Path) -> bool:

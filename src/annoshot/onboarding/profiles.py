@@ -4,14 +4,15 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
+from annoshot.bayes.odds import Floats, to_probabilities
 from annoshot.bayes.panel import Panel
 from annoshot.bayes.people import Person
-from annoshot.bayes.posterior import Design, Floats, Posterior
-from annoshot.bayes.thresholds import choose_threshold
+from annoshot.bayes.posterior import Design, Posterior
+from annoshot.lightning_modules.metrics import f1_by_class, scored_classes
 from annoshot.samplers.informative import most_informative
 from annoshot.seeding import random_stream
+from annoshot.task import Task
 
 NEXT_ROUND = 16
 WORTHWHILE_F1_GAIN = 0.01
@@ -27,7 +28,7 @@ class Profile:
         name: The annotator.
         labels: All their labels so far.
         rows: The file's rows that were `new`, `changed`, `known` already, or `blank`.
-        positive_class: What a yes means.
+        positive_class: What a yes means. Of more than two classes, the one whose rate is most unlike the others'.
         yes_rate: The share of texts that they would say yes to.
         yes_rate_interval: A 90% credible interval for it.
         others_yes_rate: The stage-1 annotators' mean.
@@ -73,10 +74,13 @@ def describe(panel: Panel, person: Person, rows: Counter[str]) -> Profile:
     """Compares a person with the stage-1 annotators, using draws from their posterior."""
     rng, posterior = random_stream(panel.seed, "profile"), person.posterior(panel.prior)
     spread = slice(None, None, 1 + len(panel.reference) // _MOST_TEXTS)
-    reference, others = panel.reference_design[spread], panel.reference_probabilities[spread]
+    reference, others = panel.reference_design[spread], panel.reference_probabilities[:, spread]
     draws = rng.multivariate_normal(posterior.mean, posterior.covariance, _DRAWS, method="cholesky")
-    rates = expit(reference.log_odds + draws @ reference.basis.T).mean(axis=1)
-    distances = np.abs(others - posterior.probability(reference)[:, None]).mean(axis=0)
+    class_rates = np.array([to_probabilities(reference.at(draw)).mean(axis=0) for draw in draws])
+    usual_rates = others.mean(axis=(0, 1), dtype=np.float64)
+    yes = 1 if panel.task.binary else int(abs(class_rates.mean(axis=0) - usual_rates).argmax())
+    rates = class_rates[:, yes]
+    distances = np.abs(others - posterior.probabilities(reference)).mean(axis=(1, 2))
     candidates = panel.prior.design(panel.pool[:: 1 + len(panel.pool) // _MOST_TEXTS])
     next_round = candidates[most_informative(posterior, candidates, reference, NEXT_ROUND, rng)]
     low, high = np.quantile(rates, [0.05, 0.95]).tolist()
@@ -84,36 +88,32 @@ def describe(panel: Panel, person: Person, rows: Counter[str]) -> Profile:
         name=person.name,
         labels=len(person.answered),
         rows={kind: rows[kind] for kind in ("new", "changed", "known", "blank")},
-        positive_class=panel.classes[1],
+        positive_class=panel.task.classes[yes],
         yes_rate=float(rates.mean()),
         yes_rate_interval=(low, high),
-        others_yes_rate=float(others.mean()),
-        chance_of_more_yes=float((rates > others.mean()).mean()),
+        others_yes_rate=float(usual_rates[yes]),
+        chance_of_more_yes=float((rates > usual_rates[yes]).mean()),
         closest=panel.annotators[int(distances.argmin())],
-        expected_f1_gain=_expected_f1_gain(posterior, draws, next_round, reference, panel.decision, rng),
+        expected_f1_gain=_expected_f1_gain(posterior, draws, next_round, reference, panel.task, rng),
     )
 
 
 def _expected_f1_gain(
-    posterior: Posterior, draws: Floats, asked: Design, reference: Design, rule: str, rng: np.random.Generator
+    posterior: Posterior, draws: Floats, asked: Design, reference: Design, task: Task, rng: np.random.Generator
 ) -> float:
     """Lets each draw play the person: it answers the next round, and F1 is compared before and after."""
     root = np.linalg.cholesky(posterior.covariance)
     # In these terms today's posterior is a standard normal prior.
-    asked, rebased = (
-        Design(texts.log_odds + texts.basis @ posterior.mean, texts.basis @ root) for texts in (asked, reference)
-    )
-    before, gains = posterior.probability(reference), []
+    asked, rebased = (Design(texts.at(posterior.mean), texts.basis @ root) for texts in (asked, reference))
+    before, gains = posterior.probabilities(reference), []
     for draw in np.linalg.solve(root, (draws - posterior.mean).T).T:
-        answers = rng.random(len(asked)) < expit(asked.log_odds + asked.basis @ draw)
-        after, truth = (
-            Posterior.fit(asked, answers).probability(rebased),
-            expit(rebased.log_odds + rebased.basis @ draw),
-        )
-        gains.append(_expected_f1(after, truth, rule) - _expected_f1(before, truth, rule))
+        answers = rng.multinomial(1, to_probabilities(asked.at(draw))).argmax(axis=1)
+        after, truth = Posterior.fit(asked, answers).probabilities(rebased), to_probabilities(rebased.at(draw))
+        gains.append(_expected_f1(after, truth, task) - _expected_f1(before, truth, task))
     return max(float(np.mean(gains)), 0.0)
 
 
-def _expected_f1(believed: Floats, truth: Floats, rule: str) -> float:
-    yes = believed > choose_threshold(believed, rule)
-    return float(2 * truth[yes].sum() / (yes.sum() + truth.sum()))
+def _expected_f1(believed: Floats, truth: Floats, task: Task) -> float:
+    said = np.eye(len(task.classes))[task.decide(believed, task.thresholds(believed))]
+    f1 = f1_by_class((said * truth).sum(axis=0), (said + truth).sum(axis=0))
+    return float(np.nanmean(f1[scored_classes(len(task.classes))]))

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from annoshot.bayes.odds import Floats
 from annoshot.bayes.panel import PANEL, POOL, Panel
 from annoshot.bayes.people import Item, Person
-from annoshot.bayes.posterior import Floats
 from annoshot.errors import InputError
 from annoshot.records import reading
 from annoshot.texts import canonical

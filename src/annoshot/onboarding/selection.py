@@ -41,7 +41,7 @@ def select_items(
         run.place_items(person)
         chosen = _choose(run, person, candidates, k)
         table = pd.DataFrame([(item.id, name, item.text) for item in chosen], columns=["item_id", "annotator", "text"])
-        write_sheet(out, table, run.panel.classes)
+        write_sheet(out, table, run.panel.task.classes)
         person.items += chosen
         person.save(run.folder)
     return table
@@ -81,7 +81,7 @@ def _refuse_to_lose_answers(run: TrainedRun, out: Path, people: dict[str, Person
         return
     stored = {(name, canonical(item.text)): item.label for name, person in people.items() for item in person.items}
     try:
-        answers = read_answers(out, run.panel.classes)
+        answers = read_answers(out, run.panel.task.classes)
     except InputError:
         answers = []
     kept = [stored.get((row.annotator, canonical(row.text)), "absent") for row in answers]

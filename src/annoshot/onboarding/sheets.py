@@ -10,13 +10,15 @@ import pandas as pd
 
 from annoshot.errors import InputError, listing
 from annoshot.files import atomic_write, write_text
-from annoshot.records import Record, read_records, reading, yes_or_no
+from annoshot.onboarding.choices import instruction, menu, read_choice
+from annoshot.records import Record, read_records, reading
 from annoshot.tables import unguard, write_csv
 
 SHEET_ENDINGS = (".csv", ".xlsx", ".json")
 MAX_ANSWERS = 100_000
 _ID_COLUMNS = ("item_id", "id", "text_id")
 _EXCEL_CELL_CHARACTERS = 32_767
+_EXCEL_MENU_CHARACTERS = 255
 
 
 class Answer(NamedTuple):
@@ -54,7 +56,7 @@ def read_answers(path: Path, classes: tuple[str, ...]) -> list[Answer]:
             plain(record.text(*_ID_COLUMNS)).strip(),
             plain(record.text("assigned_to", "annotator")).strip(),
             plain(record.text("text")),
-            yes_or_no(_label(record), record.where, classes),
+            read_choice(_label(record), record.where, classes),
         )
         for record in records
     ]
@@ -109,9 +111,14 @@ def _write_workbook(path: Path, items: pd.DataFrame, classes: tuple[str, ...]) -
     for letter, width in {"A": 20, "B": 16, "C": 90, "D": 12}.items():
         sheet.column_dimensions[letter].width, sheet[f"{letter}1"].font = width, Font(bold=True)
     sheet.freeze_panes = "A2"
-    prompt = f"yes: {classes[1]}; no: {classes[0]}"[:255]
-    menu = DataValidation(type="list", formula1='"yes,no"', allow_blank=True, prompt=prompt, showInputMessage=True)
-    menu.add(f"D2:D{len(items) + 1}")
-    sheet.add_data_validation(menu)
+    for row in range(2, len(items) + 2):
+        sheet.cell(row, 4).number_format = "@"  # A class such as 1-2 must not become a date.
+    choices = ",".join(menu(classes))
+    fits = len(choices) <= _EXCEL_MENU_CHARACTERS and not any({",", '"'} & set(choice) for choice in menu(classes))
+    hint = DataValidation(prompt=instruction(classes)[:_EXCEL_MENU_CHARACTERS], showInputMessage=True, allow_blank=True)
+    if fits:
+        hint.type, hint.formula1 = "list", f'"{choices}"'
+    hint.add(f"D2:D{len(items) + 1}")
+    sheet.add_data_validation(hint)
     with atomic_write(path) as file:
         workbook.save(file)

@@ -29,7 +29,7 @@ class ModelSettings:
     dropout: float | None = setting(None, "Unset keeps the encoder's own", at_least=0, at_most=0.9)
     decision: str = setting(
         "expected_f1",
-        "Say yes above the threshold that maximises each annotator's expected F1, or above one half",
+        "Maximise each annotator's expected F1, or give the likeliest class (of ratings, the median)",
         choices=("expected_f1", "half"),
     )
 
@@ -81,6 +81,11 @@ class AdaptSettings:
 
 
 @dataclass
+class ScoreSettings:
+    min_labels: int = setting(5, "Averages leave out annotators with fewer labels in the split", at_least=1)
+
+
+@dataclass
 class CheckpointSettings:
     every_seconds: float = setting(600, "Also save within an epoch this often; 0 is every step", at_least=0)
     resume_from: str | None = setting(None, "Continue from this checkpoint rather than the folder's latest")
@@ -111,6 +116,7 @@ class Settings(Schema):
     model: ModelSettings = field(default_factory=ModelSettings)
     stage1: Stage1Settings = field(default_factory=Stage1Settings)
     adapt: AdaptSettings = field(default_factory=AdaptSettings)
+    scores: ScoreSettings = field(default_factory=ScoreSettings)
     checkpoint: CheckpointSettings = field(default_factory=CheckpointSettings)
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
     trainer: dict[str, Any] = setting(

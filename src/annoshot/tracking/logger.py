@@ -9,7 +9,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.lightning_modules.fewshot import Adaptation
-from annoshot.lightning_modules.results import Results
+from annoshot.lightning_modules.results import MOST_TRACKED_ANNOTATORS, Results
 from annoshot.settings import Settings
 from annoshot.tracking.privacy import shareable_config
 from annoshot.tracking.relay import Relay
@@ -68,7 +68,9 @@ class WandbTracker(Relay, Logger):
             for name, scores in metrics["annotators"].items()
         }
         self.table("annotators", list(rows.values()))
-        for name, adaptation in adaptations.items() if self._tracking.adaptation_runs else ():
+        if not self._tracking.adaptation_runs or len(tracked) > MOST_TRACKED_ANNOTATORS:
+            return
+        for name, adaptation in adaptations.items():
             scores = {key: value for key, value in rows.get(name, {}).items() if isinstance(value, float)}
             scores["labels_used"] = sum(adaptation.labels_read.values())
             self.child(
