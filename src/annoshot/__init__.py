@@ -1,6 +1,6 @@
 """Learn a few annotators on one encoder, then adapt to each new one from a handful of labels."""
 
-from annoshot.api import adapt, create_dashboard, predict, select, train
+from annoshot.api import adapt, create_dashboard, estimate_study, predict, report, select, study, train
 from annoshot.errors import AnnoshotError, InputError, Interrupted
 from annoshot.presets import load_settings
 from annoshot.settings import Settings
@@ -12,8 +12,11 @@ __all__ = [
     "Settings",
     "adapt",
     "create_dashboard",
+    "estimate_study",
     "load_settings",
     "predict",
+    "report",
     "select",
+    "study",
     "train",
 ]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from annoshot.presets import Overrides, load_settings
+from annoshot.presets import Overrides, load, load_settings
 from annoshot.processes import supervised
-from annoshot.settings import Settings
+from annoshot.settings import Settings, StudySettings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from annoshot.datamodules import Annotations
     from annoshot.lightning_modules import Results
     from annoshot.onboarding.profiles import Profile
+    from annoshot.studies.estimate import Estimate
+    from annoshot.studies.results import StudyResults
 
 
 def train(
@@ -36,6 +38,47 @@ def train(
         from annoshot.training import run_training
 
         return run_training(chosen, annotations)
+
+
+def study(
+    settings: Settings | str | Path = "demo", overrides: Overrides = (), *, annotations: "Annotations | None" = None
+) -> "StudyResults":
+    """Runs a grid of both stages and the baselines, and writes its report. Calling it again runs what is missing.
+
+    The arguments are those of `train`, with the `study.*` settings too.
+
+    Raises:
+        InputError: A mistake in the settings or the data, found before any training.
+        AnnoshotError: Some cells failed. The others are saved and reported.
+        Interrupted: A signal stopped the study.
+    """
+    with supervised():
+        chosen = load(StudySettings, settings, overrides)
+        from annoshot.studies.running import Study
+
+        return Study(chosen, annotations).run()
+
+
+def estimate_study(
+    settings: Settings | str | Path = "demo", overrides: Overrides = (), *, annotations: "Annotations | None" = None
+) -> "Estimate":
+    """Prints and returns the cells, labels, time and disk that `study` would still need. It writes nothing."""
+    chosen = load(StudySettings, settings, overrides)
+    from annoshot.studies.running import Study
+
+    return Study(chosen, annotations).estimate()
+
+
+def report(folder: str | Path, labels: Sequence[int] = ()) -> Path:
+    """Writes `report/` in the folder of a run or a study, finished or not, and returns its page.
+
+    Args:
+        folder: The `out` of `train` or `study`.
+        labels: Budgets for which a study's report should recommend what to buy.
+    """
+    from annoshot.reporting.folders import report_on
+
+    return report_on(Path(folder).expanduser(), labels)
 
 
 def select(

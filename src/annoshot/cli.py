@@ -10,16 +10,20 @@ import click
 
 from annoshot import api
 from annoshot.errors import AnnoshotError, Interrupted
-from annoshot.presets import commented_yaml, load_settings, preset_names, shipped_file, shipped_names
+from annoshot.presets import commented_yaml, load, preset_names, shipped_file, shipped_names
 from annoshot.processes import handle_stop_signals
+from annoshot.settings import Settings, StudySettings
+from annoshot.settings.schema import Schema
 
-_TAKES_SETTINGS: dict[str, Any] = {
-    "context_settings": {"ignore_unknown_options": True},
-    "epilog": f"\b\nPresets: {', '.join(preset_names())}.\nThe default is demo.",
-}
+_SCHEMAS: dict[str, type[Schema]] = {"train": Settings, "study": StudySettings}
 _settings_argument = click.argument("words", nargs=-1, metavar="[PRESET|FILE.yaml] [KEY=VALUE]...")
 _text_column = click.option("--text-column", default="text", show_default=True, help="The column with the texts.")
 _id_column = click.option("--id-column", help="The column with their ids, if not item_id, id or text_id.")
+
+
+def _takes_settings(command: str) -> dict[str, Any]:
+    epilog = f"\b\nPresets: {', '.join(preset_names(_SCHEMAS[command]))}.\nThe default is demo."
+    return {"context_settings": {"ignore_unknown_options": True}, "epilog": epilog}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -28,7 +32,7 @@ def commands() -> None:
     """Learn a few annotators, then adapt to each new one from a handful of labels."""
 
 
-@commands.command(**_TAKES_SETTINGS)
+@commands.command(**_takes_settings("train"))
 @_settings_argument
 def train(words: tuple[str, ...]) -> None:
     """Train both stages and print the scores.
@@ -41,6 +45,30 @@ def train(words: tuple[str, ...]) -> None:
     """
     handle_stop_signals(signal.SIG_IGN)  # Training has its own handlers. A late signal must not undo its exit.
     api.train(*_source_and_overrides(words))
+
+
+@commands.command(**_takes_settings("study"))
+@_settings_argument
+@click.option("--dry-run", is_flag=True, help="Only print the cells, labels, time and disk that it would take.")
+def study(words: tuple[str, ...], dry_run: bool) -> None:
+    """Run a grid of both stages and the baselines, and report it.
+
+    Running it again, also with a wider grid, runs only what is missing. `annoshot settings --for study`
+    lists the keys.
+
+    \b
+    annoshot study
+    annoshot study brexit study.methods=bayes study.ks=8,16 --dry-run
+    """
+    (api.estimate_study if dry_run else api.study)(*_source_and_overrides(words))
+
+
+@commands.command()
+@click.argument("folder")
+@click.option("--labels", multiple=True, type=click.IntRange(1), metavar="N", help="Recommend how to spend N labels.")
+def report(folder: str, labels: tuple[int, ...]) -> None:
+    """Write a run's or a study's page, tables and figures."""
+    click.echo(f"Report    {api.report(folder, labels)}")
 
 
 @commands.command()
@@ -85,11 +113,12 @@ def predict(run: str, texts_file: str, out: str, **choices: Any) -> None:
     click.echo(f"Wrote the predictions for {api.predict(run, texts_file, out=out, **choices):,} texts to {out}.")
 
 
-@commands.command(**_TAKES_SETTINGS)
+@commands.command(**_takes_settings("train"))
 @_settings_argument
-def settings(words: tuple[str, ...]) -> None:
+@click.option("--for", "command", type=click.Choice(list(_SCHEMAS)), default="train", help="Whose settings.")
+def settings(words: tuple[str, ...], command: str) -> None:
     """Check settings and print them as YAML, with their meanings."""
-    click.echo(commented_yaml(load_settings(*_source_and_overrides(words))))
+    click.echo(commented_yaml(load(_SCHEMAS[command], *_source_and_overrides(words))))
 
 
 @commands.command(epilog=f"\b\nFiles: {', '.join(shipped_names())}.")

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from annoshot.console import new_table, number, say
-from annoshot.datamodules import AnnotatorDataModule
+from annoshot.datamodules import Annotations, AnnotatorDataModule
 from annoshot.errors import listing
 from annoshot.lightning_modules.results import Results, compared_models, summary_rows
 
@@ -17,16 +17,21 @@ _MOST_ANNOTATORS = 30
 _ANNOTATOR_COLUMNS = {"mcc": "MCC", "auc": "AUC", "log_loss": "Loss"}
 
 
-def show_plan(data: AnnotatorDataModule, hardware: str) -> None:
-    """Prints what was understood and what will be done."""
-    annotations, settings = data.annotations, data.settings
+def show_data(annotations: Annotations, simulated: bool) -> None:
+    """Prints what was understood."""
     sizes = " / ".join(f"{len(annotations.items_in(split)):,}" for split in ("train", "val", "test"))
-    kind = "simulated annotators" if settings.data.corpus == "demo" else "annotators"
-    classes = f"positive class: {annotations.classes[1]}" if data.task.binary else "F1 is the mean over classes"
-    say(f"Data      {len(annotations.labels):,} labels from {len(annotations.annotators)} {kind}")
-    say(f"Texts     {sizes} for training / validation / test; {classes}")
+    kind, classes = "simulated annotators" if simulated else "annotators", annotations.classes
+    scored = f"positive class: {classes[1]}" if len(classes) == 2 else "F1 is the mean over classes"
+    say(f"Data      {len(annotations.labels):,} labels from {len(annotations.annotators):,} {kind}")
+    say(f"Texts     {sizes} for training / validation / test; {scored}")
     for note in annotations.notes:
         say(f"Note      {note}")
+
+
+def show_plan(data: AnnotatorDataModule, hardware: str) -> None:
+    """Prints what was understood and what will be done."""
+    settings = data.settings
+    show_data(data.annotations, simulated=settings.data.corpus == "demo")
     if data.tokens.truncated:
         say(f"Note      Texts cut to {data.tokens.lengths.max()} tokens: {data.tokens.truncated:,}")
     say(f"Model     {settings.model.encoder} on {hardware}")

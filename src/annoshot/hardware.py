@@ -1,7 +1,11 @@
 """Turning the `trainer.*` settings and the launcher's variables into a Trainer."""
 
 import inspect
+import logging
 import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -47,15 +51,16 @@ def check_trainer_settings(chosen: dict[str, Any]) -> None:
             raise InputError(f"trainer.{key} must be a whole number of at least 1, not {value!r}.")
 
 
-def build_trainer(chosen: dict[str, Any], encoder_width: int, **managed: Any) -> Trainer:
+def build_trainer(chosen: dict[str, Any], encoder_width: int, alone: bool = False, **managed: Any) -> Trainer:
     """Returns a Trainer on exactly the devices asked for.
 
     Args:
         chosen: The `trainer.*` settings.
         encoder_width: Decides whether mixed precision pays on a CPU.
+        alone: Ignore any launcher, because this process is not one of its ranks.
         managed: The arguments that annoshot sets itself.
     """
-    environment, launched = _launcher()
+    environment, launched = (LightningEnvironment(), None) if alone else _launcher()
     arguments: dict[str, Any] = {**_DEFAULTS, **(launched or {"devices": 1, "num_nodes": 1})}
     arguments |= {key: value for key, value in chosen.items() if value is not None}
     if arguments.get("accelerator", "auto") == "auto":
@@ -81,6 +86,23 @@ def build_trainer(chosen: dict[str, Any], encoder_width: int, **managed: Any) ->
     if not launched and trainer.num_nodes > 1 and "MASTER_ADDR" not in os.environ:
         raise InputError(f"trainer.num_nodes={trainer.num_nodes} needs a launcher. Start it with srun or torchrun.")
     return trainer
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hides Lightning's banners and tips, and keeps its warnings."""
+    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
+    for logger in loggers:
+        logger.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*LeafSpec.*")  # Between Lightning and torch
+            warnings.filterwarnings("ignore", ".*smaller than the logging interval.*")
+            warnings.filterwarnings("ignore", ".*`srun` command is available.*")  # Ranks can start without it.
+            yield
+    finally:
+        for logger, level in loggers.items():
+            logger.setLevel(level)
 
 
 def describe_hardware(trainer: Trainer) -> str:

@@ -38,8 +38,8 @@ class OutputFolder:
 
     Attributes:
         kind: What the command leaves there, in a word.
-        progress: Entries that hold results. Once one exists, the experiment is fixed.
-        free_to_change: Beginnings of the keys that do not say which experiment it is.
+        progress: Patterns of the entries that hold results. Once one exists, the experiment is fixed.
+        free_to_change: Keys that do not say which experiment it is. One that ends in `.` or `_` is a prefix.
         record: Facts that are saved with the settings.
 
     Raises:
@@ -89,7 +89,7 @@ class OutputFolder:
         write_text(self.path / CONFIG, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
 
     def _earlier_record(self) -> dict[str, Any]:
-        progress = [name for name in self.progress if (self.path / name).exists()]
+        progress = [name for name in self.progress if any(self.path.glob(name))]
         if not (self.path / CONFIG).exists():
             if progress:
                 raise InputError(f"{self.path} holds {listing(progress)} but no {CONFIG}. Choose another out.")
@@ -112,10 +112,12 @@ class OutputFolder:
 
     def _differences(self, saved: dict[str, Any], fingerprint: str, *also_free: str) -> list[str]:
         now, saved = self._schema.flat(), type(self._schema)().flat() | saved
+        free = self.free_to_change + also_free
+        prefixes = tuple(key for key in free if key.endswith((".", "_")))
         differences = [
             f"{key} was {saved.get(key)} and is now {now.get(key)}"
             for key in sorted(saved.keys() | now.keys())
-            if saved.get(key) != now.get(key) and not key.startswith(self.free_to_change + also_free)
+            if saved.get(key) != now.get(key) and key not in free and not key.startswith(prefixes)
         ]
         if fingerprint != self._fingerprint:
             differences.append("the data's texts, labels or splits have changed")

@@ -52,6 +52,12 @@ def supervised() -> Iterator[None]:
         os.environ.pop(_FIRST_RANK, None)
 
 
+def follow_parent(parent: int) -> None:
+    """Makes a worker leave signals to the process that started it, and end when that is gone."""
+    handle_stop_signals(signal.SIG_IGN)
+    threading.Thread(target=_exit_with, args=(parent, threading.Event()), daemon=True).start()
+
+
 def _interrupt(number: int, frame: FrameType | None) -> None:
     handle_stop_signals(signal.SIG_IGN)
     raise Interrupted(number)

@@ -1,16 +1,13 @@
 """One run of both stages, from top to bottom."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 from lightning import Callback
 
 from annoshot import display
 from annoshot.console import say
 from annoshot.datamodules import Annotations, AnnotatorDataModule, read_corpus
-from annoshot.hardware import build_trainer, check_trainer_settings, describe_hardware, is_first_rank
+from annoshot.hardware import build_trainer, check_trainer_settings, describe_hardware, is_first_rank, quiet_lightning
 from annoshot.lightning_modules import FewShotAdaptation, MultiTaskModule, Results
 from annoshot.lightning_modules.checkpoints import BestCheckpoint, LatestCheckpoint
 from annoshot.run_folder import RunFolder
@@ -18,24 +15,7 @@ from annoshot.settings import Settings
 from annoshot.tracking.logger import WandbTracker
 
 
-@contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Hides Lightning's banners and tips, and keeps its warnings."""
-    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
-    for logger in loggers:
-        logger.setLevel(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*LeafSpec.*")  # Between Lightning and torch
-            warnings.filterwarnings("ignore", ".*smaller than the logging interval.*")
-            warnings.filterwarnings("ignore", ".*`srun` command is available.*")  # Ranks can start without it.
-            yield
-    finally:
-        for logger, level in loggers.items():
-            logger.setLevel(level)
-
-
-@_quiet_lightning()
+@quiet_lightning()
 def run_training(settings: Settings, annotations: Annotations | None) -> Results:
     """Trains, or continues, or finds the run finished. Every check comes before the first write."""
     check_trainer_settings(settings.trainer)

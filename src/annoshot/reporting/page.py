@@ -71,6 +71,10 @@ def signed(value: float, digits: int = 3) -> str:
     return "n/a" if pd.isna(value) else f"{round(value, digits) + 0.0:+.{digits}f}".replace("-", "−")
 
 
+def p_value(p: float, equals: str = "") -> str:
+    return "< 0.001" if p < 0.001 else "n/a" if pd.isna(p) else f"{equals}{p:.3f}"
+
+
 @house_style()
 def write_report(folder: Path, title: str, facts: dict[str, str], sections: Sequence[Section]) -> Path:
     """Replaces `folder`'s `index.html`, `tables/` and `figures/`, and returns the page's path."""

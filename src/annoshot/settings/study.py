@@ -6,7 +6,7 @@ from typing import Any
 from annoshot.settings.run import METHODS, SAMPLER_NAMES, Settings
 from annoshot.settings.schema import setting
 
-BASELINES = ("multitask", "separate", "majority_vote", "no_stage1", "all_labels")
+BASELINES = ("multitask", "separate", "majority_vote", "pooled", "no_stage1", "all_labels")
 
 
 def _axis(meaning: str, *single: str, **rules: Any) -> Any:

@@ -1,0 +1,115 @@
+"""Quality against the labels really spent, and what to buy with a budget."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import StrMethodFormatter
+
+from annoshot.console import number
+from annoshot.reporting.page import Alert, Block, Chart, Table
+from annoshot.reporting.style import COLOURS, GREY, INK, MARKERS, panels, shared_legend
+from annoshot.reporting.view import StudyView
+from annoshot.studies.grid import ALL_LABELS
+from annoshot.studies.results import SETUP
+from annoshot.studies.setups import plain, title, where
+
+AS_GOOD = 0.005  # A dearer plan must gain more validation F1 than this.
+
+
+def recommend(plans: pd.DataFrame, labels: float) -> dict[Any, Any] | None:
+    """Returns the cheapest affordable plan that is `AS_GOOD` as the best on validation, if there is one."""
+    affordable = plans[plans["labels_used"] <= labels]
+    good = affordable[affordable["val_f1_overall"] >= affordable["val_f1_overall"].max() - AS_GOOD]
+    ranked = good.sort_values(["labels_used", "val_f1_overall"], ascending=[True, False])
+    return next(iter(ranked.to_dict("records")), None)
+
+
+def comparable_plans(view: StudyView) -> pd.DataFrame:
+    """Returns the setups that can be bought. One that ran on only some subsets could win by their luck."""
+    setups = where(view.setups).dropna(subset="val_f1_overall")
+    most = setups.groupby(["model", "size"])["cells"].transform("max")
+    plans = setups[(setups["done"] == most) & (setups["sampler"] != "balanced")]
+    return plans.assign(labels_used=np.ceil(plans["labels_used"]))
+
+
+def spending(view: StudyView, budgets: Sequence[int]) -> list[Block]:
+    plans = comparable_plans(view)
+    if plans.empty:
+        return [Alert("The recommendation is missing: no setup has finished all its cells.")]
+    cheapest, dearest = plans["labels_used"].min(), plans["labels_used"].max()
+    advice: list[Block] = []
+    for labels in budgets:
+        if (plan := recommend(plans, labels)) is None:
+            advice.append(Alert(f"{labels:,} labels is below the range measured, which starts at {cheapest:,.0f}."))
+        else:
+            beyond = f" Nothing above {dearest:,.0f} labels was measured." if labels > dearest else ""
+            outcome = f"That takes {plan['labels_used']:,.0f} labels and scored {number(plan['f1_overall'])}"
+            advice.append(f"With {labels:,} labels: {_purchase(view, plan)}. {outcome}.{beyond}")
+    steps: dict[tuple[Any, ...], dict[Any, Any]] = {}
+    for labels in sorted(set(plans["labels_used"])):
+        if plan := recommend(plans, labels):
+            steps.setdefault(tuple(plan[key] for key in SETUP), plan | {"budget": labels})
+    frontier = pd.DataFrame(steps.values())
+    shown = pd.DataFrame(
+        {
+            "Buy": [_purchase(view, plan) for plan in steps.values()],
+            "From a budget of": frontier["budget"].map("{:,.0f}".format),
+            "Labels spent": frontier["labels_used"].map("{:,.0f}".format),
+            "Validation F1": frontier["val_f1_overall"].map(number),
+            "Test F1": frontier["f1_overall"].map(number),
+        }
+    )
+    caption = (
+        f"What to buy with {cheapest:,.0f} to {dearest:,.0f} labels: the cheapest plan within {AS_GOOD} of the best "
+        "affordable one on validation. The oracle sampler cannot be bought."
+    )
+    values = plain(frontier[["budget", *SETUP[:-1], "labels_used", "val_f1_overall", "f1_overall"]])
+    return [*advice, Table("recommendation", caption, shown, values), _chart(view)]
+
+
+def _purchase(view: StudyView, plan: dict[Any, Any]) -> str:
+    full, rest = plan["size"], len(view.annotations.annotators) - plan["size"]
+    how = f"({plan['method']}, {plan['sampler']})"
+    if plan["model"] == "no_stage1":
+        return f"no full annotator, and {plan['k']} shots from each of the {rest} {how}"
+    if plan["model"] == "multitask" and full < view.panel:
+        return f"{full / view.panel:.0%} of the labels of every annotator (multitask)"
+    if plan["model"] != "two_stage" or plan["k"] == ALL_LABELS:
+        return f"every annotator in full ({title(plan['model'], plan['method'], plan['sampler'], plan['k']).lower()})"
+    shots = f"{plan['k']} shots from each of the other {rest} {how}" if plan["k"] else "no shots"
+    return f"{full} full annotator{'s' * (full > 1)}, and {shots}"
+
+
+def _chart(view: StudyView) -> Chart:
+    setups, sampler = where(view.setups).query("done > 0").sort_values("labels_used"), view.sampler_like("informative")
+    figure, (axes,) = panels(height=3.6)
+
+    def draw(own: pd.DataFrame, style: str, label: str, **look: Any) -> None:
+        if len(own):
+            axes.plot(own["labels_used"], own["f1_overall"], style, label=label, **look)
+
+    for method, colour, marker in zip(view.methods, COLOURS, MARKERS, strict=False):
+        for size in view.sizes:
+            own = where(setups, model="two_stage", size=size, method=method, sampler=sampler).query(f"k < {ALL_LABELS}")
+            draw(own, f"{marker}-", f"Both stages, {method}", color=colour)
+        draw(
+            where(setups, model="no_stage1", method=method),
+            f"{marker}:",
+            f"No stage 1, {method}",
+            color=colour,
+            fillstyle="none",
+        )
+    draw(where(setups, model="two_stage", k=0), "x", "Unadapted", color=INK)
+    draw(where(setups, model="multitask"), "^--", "Multitask", color=COLOURS[2])
+    draw(where(setups, model="separate"), "D", "One model each", color=COLOURS[3])
+    draw(where(setups, model="majority_vote"), "v", "Majority vote", color=COLOURS[4])
+    axes.axhline(view.constant_f1.mean(), color=GREY, linewidth=1, label=view.constant_title)
+    axes.set(xlabel="Labels spent, including validation labels", ylabel=f"Overall {view.f1_title} on test", xlim=0)
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    shared_legend(figure, 3)
+    shots = f" Each short line is one budget, with the {sampler} sampler at k = {', '.join(map(str, view.ks))}." * bool(
+        view.ks
+    )
+    return Chart("spending", f"Quality against the labels really spent.{shots}", figure)

@@ -1,0 +1,100 @@
+"""One process's means of training: the tokens and the pretrained encoder, each loaded once for all its fits."""
+
+import copy
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import Trainer
+
+from annoshot.bayes.prior import Prior
+from annoshot.datamodules import Annotations, AnnotatorDataModule
+from annoshot.datamodules.tokens import TokenTable, load_tokenizer
+from annoshot.hardware import build_trainer, quiet_lightning
+from annoshot.lightning_modules import MultiTaskModule
+from annoshot.lightning_modules.checkpoints import BestWeights
+from annoshot.lightning_modules.encoder import TextEncoder
+from annoshot.lightning_modules.heads import AnnotatorHeads
+from annoshot.lightning_modules.network import AnnotatorNetwork
+from annoshot.lightning_modules.stage1 import Stage1, encode_corpus
+from annoshot.settings import Settings
+from annoshot.studies.baselines import training_view
+from annoshot.studies.grid import Fit, Variant
+
+# Without stage 1, the adapters must learn the task itself, so they get more room. Chosen on validation data.
+_UNAIDED_EPOCHS = 10
+_UNAIDED_TASTE = 2.0
+
+
+def variant_settings(settings: Settings, fit: Fit, variant: Variant) -> Settings:
+    """Returns a fit's settings with those of one of its variants."""
+    adapt = replace(settings.adapt, method=variant.method, sampler=variant.sampler, k=variant.k)
+    if fit.model.kind == "no_stage1":
+        adapt = replace(adapt, epochs=max(adapt.epochs, _UNAIDED_EPOCHS), lr=None, head_lr=settings.stage1.head_lr)
+    return replace(settings, adapt=adapt)
+
+
+class Fitter:
+    """Trains as `annoshot train` does on one device, but keeps the best weights in memory."""
+
+    def __init__(self, settings: Settings, annotations: Annotations) -> None:
+        self.annotations = annotations
+        self._settings = settings
+        tokenizer = load_tokenizer(settings.model.encoder, settings.model.max_tokens)
+        self.tokens = TokenTable(tokenizer, annotations.items["text"].tolist())
+        self._pretrained = TextEncoder.from_pretrained(settings.model)
+        alone = {"devices": 1, "num_nodes": 1, "strategy": "auto", "enable_progress_bar": False}
+        self._trainer_settings = settings.trainer | alone
+        trainer = self._trainer(enable_checkpointing=False)
+        self.device, self.precision = trainer.strategy.root_device, trainer.precision
+        self._pretrained.to(self.device)
+
+    def data(self, fit: Fit) -> AnnotatorDataModule:
+        view, names = training_view(self.annotations, fit.model, fit.seed)
+        stage1 = replace(self._settings.stage1, annotators=names, **fit.rates._asdict())
+        data = AnnotatorDataModule(replace(self._settings, seed=fit.seed, stage1=stage1), view, self.tokens)
+        if fit.model.kind == "no_stage1":
+            data.stage1, data.held_out = np.arange(0), np.arange(len(view.annotators))
+        return data
+
+    def module(self, data: AnnotatorDataModule) -> MultiTaskModule:
+        return MultiTaskModule(data.settings, data, copy.deepcopy(self._pretrained)).to(self.device)
+
+    @quiet_lightning()
+    def train(self, fit: Fit) -> tuple[Stage1, float | None]:
+        """Returns stage 1 at its best epoch, and its validation score, for which higher is better."""
+        data = self.data(fit)
+        if fit.model.kind == "no_stage1":
+            return self._untrained(data), None
+        module, best = self.module(data), BestWeights(data.settings.stage1.select_by)
+        self._trainer(callbacks=[best]).fit(module, datamodule=data)
+        module.trainer = data.trainer = None  # The optimiser's memory goes with it.
+        module.zero_grad()
+        module.to(self.device).load_state_dict(best.weights or module.state_dict())
+        stage1 = Stage1.prepare(module.network, data, data.settings, self.precision)
+        return stage1, best.best if math.isfinite(best.best) else None
+
+    def restore(self, fit: Fit, weights: dict[str, torch.Tensor]) -> Stage1:
+        """Returns stage 1 from the weights of its network, which are calibrated already."""
+        network, settings = self.module(data := self.data(fit)).network, data.settings
+        network.load_state_dict(weights)
+        as_they_are = replace(settings, stage1=replace(settings.stage1, calibrate=False))
+        return Stage1.prepare(network, data, as_they_are, self.precision)
+
+    def _untrained(self, data: AnnotatorDataModule) -> Stage1:
+        heads = AnnotatorHeads(1, len(data.task.classes), self._pretrained.width).to(self.device)
+        features = encode_corpus(self._pretrained, data, self.precision)
+        training, reference = features[data.annotations.items_in("train")], features[data.reference_items]
+        prior = Prior.learn(heads.linear(), training, reference, data.task.ratings, _UNAIDED_TASTE)
+        network = AnnotatorNetwork(self._pretrained, heads)
+        return Stage1(data, data.settings, prior, prior.coordinates(features), network, self.precision, features)
+
+    @quiet_lightning()
+    def _trainer(self, **managed: Any) -> Trainer:
+        # GPUs otherwise add in any order, and a cell would depend on when and where it ran.
+        chosen = {"deterministic": torch.cuda.is_available() or None} | self._trainer_settings
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        epochs, width = self._settings.stage1.epochs, self._pretrained.width
+        return build_trainer(chosen, width, alone=True, max_epochs=epochs, logger=False, **managed)

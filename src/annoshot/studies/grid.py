@@ -1,0 +1,153 @@
+"""Which models a study trains, and how each is then adapted."""
+
+import hashlib
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from annoshot.datamodules.annotations import Annotations, Indices
+from annoshot.datamodules.subsets import choose_stage1, subset_size, trainable
+from annoshot.errors import InputError
+from annoshot.seeding import random_stream
+from annoshot.settings import StudySettings
+
+ALL_LABELS = 10**9
+MAX_CELLS = 1_000_000
+
+
+class Rates(NamedTuple):
+    """One candidate of the search."""
+
+    lr: float
+    weight_decay: float
+
+    @property
+    def name(self) -> str:
+        return f"lr-{self.lr!r}-decay-{self.weight_decay!r}"
+
+
+class Variant(NamedTuple):
+    """One way of adapting to every held-out annotator."""
+
+    method: str
+    sampler: str
+    k: int
+    forgetting: str = "none"
+
+    @property
+    def name(self) -> str:
+        k = "all" if self.k == ALL_LABELS else self.k
+        return f"{self.method}-{self.sampler}-{k}" + (f"-{self.forgetting}" if self.forgetting != "none" else "")
+
+
+UNADAPTED = Variant("none", "none", 0)
+
+
+@dataclass(frozen=True)
+class Model:
+    """The labels that stage 1 learns from.
+
+    Attributes:
+        kind: `two_stage`, or a baseline.
+        size: How many annotators' worth of labels it reads.
+        annotators: Whose, for the kinds that do not read everyone's.
+    """
+
+    kind: str
+    size: int
+    annotators: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        whose = f"-{hashlib.sha256(repr(self.annotators).encode()).hexdigest()[:10]}" if self.annotators else ""
+        return f"{self.kind}-{self.size}{whose}"
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A model with one seed and one candidate's rates."""
+
+    model: Model
+    seed: int
+    rates: Rates
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A model and all that follows from it.
+
+    Attributes:
+        seeds: The first is fitted with every candidate, and the others with the best.
+        variants: With `UNADAPTED`, which each fit gives by itself, these are the cells of each seed.
+    """
+
+    model: Model
+    seeds: tuple[int, ...]
+    candidates: tuple[Rates, ...]
+    variants: tuple[Variant, ...] = ()
+
+
+def expand(settings: StudySettings, annotations: Annotations) -> list[Branch]:
+    """Returns the study's grid. A wider one contains every branch of a narrower one."""
+    grid, stage1, adapt = settings.study, settings.stage1, settings.adapt
+    seeds, methods = _distinct(grid.seeds or [settings.seed]), _distinct(grid.methods or [adapt.method])
+    rates = itertools.product(grid.lrs or [stage1.lr], grid.weight_decays or [stage1.weight_decay])
+    candidates, baselines = _distinct([Rates(*pair) for pair in rates]), grid.baselines or []
+    ks, samplers = sorted(set(grid.ks or [adapt.k]) - {0}), _distinct(grid.samplers or [adapt.sampler])
+    variants = [Variant(*choice) for choice in itertools.product(methods, samplers, ks)]
+    if "all_labels" in baselines:
+        variants += [Variant(method, "random", ALL_LABELS) for method in methods]
+    variants.sort(key=lambda variant: variant.method != "bayes")  # The quick ones first
+    able, branches = trainable(annotations), []
+    subsets = _subsets(settings, annotations, able, cells_each=len(seeds) * (len(variants) + len(candidates)))
+    for size, drawn in subsets.items():
+        for number, annotators in enumerate(drawn):
+            finetuned = number < (grid.finetune_subsets or len(drawn))
+            own = [variant for variant in variants if finetuned or variant.method != "finetune"]
+            held_out = size < len(annotations.annotators)
+            branches.append(Branch(Model("two_stage", size, annotators), seeds, candidates, tuple(own * held_out)))
+    validated = np.intersect1d(able, annotations.labels_in("val")["annotator"]).tolist()
+    models = [
+        *(Model("multitask", size) for size in sorted({*subsets, len(able)})),
+        *(Model("separate", 1, (annotator,)) for annotator in validated),
+        *(Model(kind, len(able)) for kind in ("majority_vote", "pooled")),
+    ]
+    branches += [Branch(model, seeds, candidates) for model in models if model.kind in baselines]
+    if "no_stage1" in baselines and ks:
+        unaided = tuple(Variant(method, "random", k) for method in methods for k in ks)
+        branches.append(Branch(Model("no_stage1", 0), seeds, (Rates(stage1.lr, stage1.weight_decay),), unaided))
+    return branches
+
+
+def _subsets(
+    settings: StudySettings, annotations: Annotations, able: Indices, cells_each: int
+) -> dict[int, list[tuple[int, ...]]]:
+    grid, stage1 = settings.study, settings.stage1
+    if grid.budgets is None and stage1.annotators:
+        named = tuple(choose_stage1(annotations, stage1, settings.seed).tolist())
+        return {len(named): [named]}
+    sizes = sorted({subset_size(budget, len(able)) for budget in grid.budgets or [stage1.budget]})
+    counts = {size: min(grid.subsets, math.comb(len(able), size)) for size in sizes}
+    if sum(counts.values()) * cells_each > MAX_CELLS:
+        raise InputError(f"The grid has more than the limit of {MAX_CELLS:,} cells. Lower study.subsets, or split it.")
+    return {size: list(itertools.islice(_draws(able, size, settings.seed), count)) for size, count in counts.items()}
+
+
+def _draws(able: Indices, size: int, seed: int) -> Iterator[tuple[int, ...]]:
+    """Yields distinct subsets, in an order that does not depend on how many are taken."""
+    rng, seen = random_stream(seed, "subsets", size), set()
+    while True:
+        if (subset := tuple(np.sort(rng.choice(able, size, replace=False)).tolist())) not in seen:
+            seen.add(subset)
+            yield subset
+
+
+Item = TypeVar("Item")
+
+
+def _distinct(values: list[Item]) -> tuple[Item, ...]:
+    return tuple(dict.fromkeys(values))

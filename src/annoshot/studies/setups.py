@@ -1,0 +1,57 @@
+"""Averaging the cells that differ only in their subset and seed."""
+
+import numpy as np
+import pandas as pd
+
+from annoshot.lightning_modules.metrics import SCORES
+from annoshot.studies.grid import ALL_LABELS
+from annoshot.studies.results import SETUP, StudyResults
+
+_TITLES = {
+    "multitask": "Multitask",
+    "separate": "One model each",
+    "majority_vote": "Majority vote",
+    "pooled": "Pooled labels",
+    "two_stage": "Unadapted",
+}
+
+
+def by_setup(results: StudyResults) -> pd.DataFrame:
+    """Returns each setup's `cells`, how many are `done`, and its scores.
+
+    As in the paper, a score is averaged over subsets for each seed, and `NAME_sd` is its spread over seeds.
+    """
+    cells = results.cells.assign(done=results.cells["state"] == "done")
+    scores = ["f1_overall", "f1_mtl", "f1_fs", "disparity", "val_f1_overall", *cells.columns.intersection(list(SCORES))]
+    groups = cells.groupby([*SETUP, "seed"], sort=False)
+    by_seed = groups[[*scores, "labels_used"]].mean()
+    # The separate models make one panel between them.
+    separate = by_seed.index.get_level_values("model") == "separate"
+    by_seed.loc[separate, "labels_used"] = groups["labels_used"].sum(min_count=1)
+    by_seed.loc[separate, "disparity"] = groups["f1_overall"].std(ddof=1)
+    over_seeds = by_seed.groupby(SETUP, sort=False)
+    counts = cells.groupby(SETUP, sort=False)["done"].agg(cells="size", done="sum")
+    table: pd.DataFrame = (
+        counts.join(over_seeds.mean()).join(over_seeds[scores[:4]].std(ddof=1).add_suffix("_sd")).reset_index()
+    )
+    return table[(table["model"] != "no_stage1") | (table["k"] > 0)].reset_index(drop=True)
+
+
+def where(table: pd.DataFrame, **values: object) -> pd.DataFrame:
+    """Returns the rows with these values. Those of forgetful annotators must be asked for."""
+    values = {"forgetting": "none"} | values
+    return table[np.logical_and.reduce([table[name].to_numpy() == value for name, value in values.items()])]
+
+
+def title(model: str, method: str, sampler: str, k: int, forgetting: str = "none") -> str:
+    """Returns a setup's name, apart from its size."""
+    if not k:
+        return _TITLES[model]
+    parts = [method, "all labels"] if k == ALL_LABELS else [method, sampler, f"k = {k}"]
+    parts += ["no stage 1"] * (model == "no_stage1") + [f"{forgetting} forgetting"] * (forgetting != "none")
+    return ", ".join(parts)
+
+
+def plain(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns a table for a file, in which k may be `all`."""
+    return table.assign(k=table["k"].astype(str).where(table["k"] != ALL_LABELS, "all"))
