@@ -117,10 +117,8 @@ class Study:
     def _show_job(self, job: Job, place: str, seconds: float) -> None:
         model = job.branch.model
         whose = listing((self._annotations.annotators[annotator] for annotator in model.annotators), most=5)
-        failed = any(self._store.job_folder(model, job.seed).glob("*/*.error"))
-        say(
-            f"{place:<9} {duration(seconds):>7}  {model.kind} ({whose or model.size}), seed {job.seed}{': failed' * failed}"
-        )
+        failed = ": failed" * any(self._store.job_folder(model, job.seed).glob("*/*.error"))
+        say(f"{place:<9} {duration(seconds):>7}  {model.kind} ({whose or model.size}), seed {job.seed}{failed}")
 
 
 @quiet_lightning()
