@@ -40,14 +40,16 @@ class ValidationBatch(NamedTuple):
     rows: torch.Tensor
 
 
-def labelled_batch(tokens: TokenTable, plan: TrainingPlan, step: int, shard: int = 0, shards: int = 1) -> LabelledBatch:
+def labelled_batch(
+    tokens: TokenTable, plan: TrainingPlan, step: int, shard: int = 0, shards: int = 1, gpu: bool = False
+) -> LabelledBatch:
     """Returns one shard of a step's texts, dealt by length so that shards cost about the same."""
     rows = plan.rows(step)
     items = np.unique(plan.item[rows])
     own_items = np.sort(items[np.argsort(-tokens.lengths[items], kind="stable")][shard::shards])
     own = rows[np.isin(plan.item[rows], own_items)]
     return LabelledBatch(
-        texts=tokens.pack(own_items if len(own_items) else plan.item[:1]),  # An idle rank must still step.
+        texts=tokens.pack(own_items if len(own_items) else plan.item[:1], gpu),  # An idle rank must still step.
         text=torch.from_numpy(np.searchsorted(own_items, plan.item[own])),
         annotator=torch.from_numpy(plan.annotator[own]),
         label=torch.from_numpy(plan.label[own]),
@@ -66,6 +68,7 @@ class TrainingBatches:
     rank: int
     world_size: int
     accumulation: int
+    gpu: bool = False
 
     def __len__(self) -> int:
         return self.plan.steps_per_epoch * self.accumulation
@@ -75,7 +78,7 @@ class TrainingBatches:
         first, shards = self.next_step(), self.world_size * self.accumulation
         for step in range(first, first + self.plan.steps_per_epoch):
             for shard in range(self.rank, shards, self.world_size):
-                yield labelled_batch(self.tokens, self.plan, step, shard, shards)
+                yield labelled_batch(self.tokens, self.plan, step, shard, shards, self.gpu)
 
     def state_dict(self) -> dict[str, int]:
         """Tells Lightning that mid-epoch resuming works. The step is all the state there is."""
@@ -93,9 +96,10 @@ class ValidationBatches:
     items: Indices
     rank: int
     world_size: int
+    gpu: bool = False
 
     def __post_init__(self) -> None:
-        groups = self.tokens.inference_groups(self.items)
+        groups = self.tokens.inference_groups(self.items, self.gpu)
         groups += [np.arange(0)] * (-len(groups) % self.world_size)
         self._groups = groups[self.rank :: self.world_size]
 
@@ -104,5 +108,5 @@ class ValidationBatches:
 
     def __iter__(self) -> Iterator[ValidationBatch]:
         for rows in self._groups:
-            texts = self.tokens.pack(self.items[rows] if len(rows) else self.items[:1])
+            texts = self.tokens.pack(self.items[rows] if len(rows) else self.items[:1], self.gpu)
             yield ValidationBatch(texts, torch.from_numpy(rows))

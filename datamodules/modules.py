@@ -98,11 +98,16 @@ class AnnotatorDataModule(LightningDataModule):
             trainer.global_rank,
             trainer.world_size,
             trainer.accumulate_grad_batches,
+            self._on_gpu,
         )
 
     def val_dataloader(self) -> ValidationBatches:
         rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        return ValidationBatches(self.tokens, self.validation_items, rank, world_size)
+        return ValidationBatches(self.tokens, self.validation_items, rank, world_size, self._on_gpu)
+
+    @property
+    def _on_gpu(self) -> bool:
+        return self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
 
     @cached_property
     def _stage1_votes(self) -> Indices:

@@ -1,6 +1,7 @@
 """Tokenising a corpus once, and packing its texts into rows with next to no padding."""
 
 import heapq
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -17,7 +18,9 @@ PADDING = -1
 # Wider rows waste less on padding but more on attention between unrelated texts.
 _ROW_WIDTHS = (48, 56, 64, 80, 96, 112, 128)
 _WIDTH_THAT_DOUBLES_COST = 600
+_GPU_ROW_WIDTH = 128
 _INFERENCE_TOKENS = 2048
+_GPU_INFERENCE_TOKENS = 16_384
 _TOKENISE_CHUNK = 4096
 
 
@@ -82,11 +85,14 @@ class TokenTable:
                 self.truncated += bool(encoding.overflowing)
         self.lengths = np.array([len(ids) for ids in self._ids])
 
-    def pack(self, items: Indices) -> PackedTexts:
-        """Packs these items into the number of rows that is cheapest to encode."""
+    def vocabulary(self, items: Indices) -> Indices:
+        """Returns the distinct token ids of these items."""
+        return np.flatnonzero(np.bincount(np.concatenate([self._ids[item] for item in items])))
+
+    def pack(self, items: Indices, gpu: bool = False) -> PackedTexts:
+        """Packs these items into the rows that are cheapest to encode, or for a GPU into one of a few shapes."""
         lengths = self.lengths[items].tolist()
-        row_counts = {max(1, sum(lengths) // max(width, *lengths)) for width in _ROW_WIDTHS}
-        layout = min((_fill_rows(lengths, rows) for rows in sorted(row_counts)), key=_Layout.cost)
+        layout = _regular_layout(lengths) if gpu else _cheapest_layout(lengths)
         ids, owner, position = np.zeros((3, layout.rows, layout.width), dtype=np.int64)
         owner[:] = PADDING
         for text, row, start in layout.places:
@@ -95,10 +101,10 @@ class TokenTable:
             position[row, span] = np.arange(lengths[text])
         return PackedTexts(torch.from_numpy(ids), torch.from_numpy(owner), torch.from_numpy(position), len(items))
 
-    def inference_groups(self, items: Indices) -> list[Indices]:
+    def inference_groups(self, items: Indices, gpu: bool = False) -> list[Indices]:
         """Returns positions in `items`, in groups of similar length that each make one forward pass."""
         by_length = np.argsort(self.lengths[items], kind="stable")
-        group = np.cumsum(self.lengths[items][by_length]) // _INFERENCE_TOKENS
+        group = np.cumsum(self.lengths[items][by_length]) // (_GPU_INFERENCE_TOKENS if gpu else _INFERENCE_TOKENS)
         return np.split(by_length, np.flatnonzero(np.diff(group)) + 1)
 
 
@@ -109,6 +115,19 @@ class _Layout(NamedTuple):
 
     def cost(self) -> float:
         return self.rows * self.width * (1 + self.width / _WIDTH_THAT_DOUBLES_COST)
+
+
+def _cheapest_layout(lengths: list[int]) -> _Layout:
+    row_counts = {max(1, sum(lengths) // max(width, *lengths)) for width in _ROW_WIDTHS}
+    return min((_fill_rows(lengths, rows) for rows in sorted(row_counts)), key=_Layout.cost)
+
+
+def _regular_layout(lengths: list[int]) -> _Layout:
+    """Has a power of two as its width, and 6, 8, 12, 16, 24, 32 and so on as its rows, so that shapes recur."""
+    width = max(_GPU_ROW_WIDTH, 1 << (max(lengths) - 1).bit_length())
+    counts = itertools.chain([6, 8, 12], itertools.count(16, 8))
+    layouts = (_fill_rows(lengths, rows) for rows in counts if rows * width >= sum(lengths))
+    return next(layout for layout in layouts if layout.width <= width)._replace(width=width)
 
 
 def _fill_rows(lengths: list[int], rows: int) -> _Layout:

@@ -17,7 +17,7 @@ from annoshot.datamodules.batches import labelled_batch
 from annoshot.datamodules.plan import TrainingPlan
 from annoshot.lightning_modules.memory import release_freed_memory
 from annoshot.lightning_modules.metrics import score_annotators
-from annoshot.lightning_modules.network import AnnotatorNetwork
+from annoshot.lightning_modules.network import AnnotatorNetwork, restore, snapshot
 from annoshot.lightning_modules.precision import autocast
 from annoshot.lightning_modules.stage1 import FrozenStage1, Stage1
 
@@ -42,13 +42,13 @@ class FineTuner:
 
     def __init__(self, stage1: Stage1) -> None:
         self._stage1 = stage1
-        self._encoder = copy.deepcopy(stage1.network.encoder)
+        self._encoder = stage1.spare or copy.deepcopy(stage1.network.encoder)
 
     def __call__(self, shots: pd.DataFrame, validation: pd.DataFrame | None, items: Indices, seed: int) -> Adapted:
         start, settings = self._stage1.network, self._stage1.settings
         adapt = settings.adapt
         release_freed_memory()
-        self._encoder.load_state_dict(start.encoder.state_dict())
+        restore(self._encoder, start.encoder.trainable())
         network = AnnotatorNetwork(self._encoder, start.heads.mean_head()).train()
         optimizer = network.optimizer(adapt.lr or settings.stage1.lr, adapt.head_lr, settings.stage1.weight_decay)
         scaler = torch.GradScaler(network.device.type, enabled=self._stage1.precision == "16-mixed")
@@ -63,9 +63,9 @@ class FineTuner:
                 predictions = validation.join(predictions.set_axis(validation.index))
                 curve[-1]["val_f1"] = f1 = float(score_annotators(predictions)["f1"].iloc[0])
                 if f1 > best_f1:
-                    best_f1, best_weights = f1, copy.deepcopy(network.state_dict())
+                    best_f1, best_weights = f1, snapshot(network)
         if best_weights is not None:
-            network.load_state_dict(best_weights)
+            restore(network, best_weights)
         return Adapted(self._predict(network, items), curve)
 
     @torch.enable_grad()
@@ -77,9 +77,9 @@ class FineTuner:
         plan: TrainingPlan,
         step: int,
     ) -> torch.Tensor:
-        batch = move_data_to_device(labelled_batch(self._stage1.data.tokens, plan, step), network.device)
+        batch = labelled_batch(self._stage1.data.tokens, plan, step, gpu=network.device.type == "cuda")
         with autocast(network.device, self._stage1.precision):
-            loss = network.loss(batch)
+            loss = network.loss(move_data_to_device(batch, network.device), whole_step=True)
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()

@@ -1,5 +1,6 @@
 """Writing and reading checkpoints, and keeping the best and the latest."""
 
+import copy
 import hashlib
 import math
 import time
@@ -14,9 +15,12 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 
 from annoshot.errors import InputError, Interrupted, first_line, refuse_newer_format
 from annoshot.files import atomic_write
+from annoshot.lightning_modules.network import snapshot
 from annoshot.processes import handle_stop_signals
 
 CHECKPOINT_FORMAT = 2
+WITH_THE_NEXT = "with the next"
+_SAVED_BYTES_A_SECOND = 5e8
 
 
 def read_checkpoint(path: str | Path, verify: bool = True) -> dict[str, Any]:
@@ -60,11 +64,22 @@ def weights_digest(checkpoint: dict[str, Any]) -> str:
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Replaces a checkpoint only once the new one is on disk, and never hides a failed write."""
+    """Replaces a checkpoint only once the new one is on disk, and never hides a failed write.
+
+    With the storage option `WITH_THE_NEXT`, a checkpoint waits in memory and is written just before another.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: dict[Path, dict[str, Any]] = {}
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
-        with atomic_write(Path(path)) as file:
-            torch.save(checkpoint, file)
+        if storage_options == WITH_THE_NEXT:
+            self._waiting[Path(path)] = copy.deepcopy(checkpoint)
+            return
+        for target, content in (self._waiting | {Path(path): checkpoint}).items():
+            with atomic_write(target) as file:
+                torch.save(content, file)
+        self._waiting.clear()
 
 
 class BestEpoch(Checkpoint):
@@ -100,10 +115,12 @@ class BestCheckpoint(BestEpoch):
     """Keeps the best weights on disk.
 
     The score is stored with those weights, so it stays true when the folder moves or a run is killed.
+    On a GPU and beside a `LatestCheckpoint`, they are written only when that is.
     """
 
-    def __init__(self, path: Path, score: str) -> None:
+    def __init__(self, path: Path, score: str, beside_latest: bool = False) -> None:
         super().__init__(score)
+        self._beside_latest = beside_latest
         self.best_model_path = ""
         self._path = path
 
@@ -113,21 +130,22 @@ class BestCheckpoint(BestEpoch):
             self.best_model_path = str(self._path)
 
     def keep(self, trainer: Trainer) -> None:
-        trainer.save_checkpoint(self._path, weights_only=True)
+        waits = self._beside_latest and trainer.strategy.root_device.type != "cpu"
+        trainer.save_checkpoint(self._path, weights_only=True, storage_options=WITH_THE_NEXT if waits else None)
         self.best_model_path = str(self._path)
 
 
 class BestWeights(BestEpoch):
     """Keeps the best weights in memory."""
 
-    weights: dict[str, torch.Tensor] | None = None
+    weights: list[torch.Tensor] | None = None
 
     def keep(self, trainer: Trainer) -> None:
-        self.weights = {key: value.clone() for key, value in trainer.lightning_module.state_dict().items()}
+        self.weights = snapshot(trainer.lightning_module)
 
 
 class LatestCheckpoint(Callback):
-    """Saves all training state after each epoch, every so often within one, and on a stop signal."""
+    """Saves all training state every so often, on a stop signal, and after each epoch that is worth it."""
 
     def __init__(self, path: Path, every_seconds: float) -> None:
         self._path = path
@@ -147,7 +165,12 @@ class LatestCheckpoint(Callback):
             self._save_if(trainer, time.monotonic() - self._saved_at >= self._every_seconds)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._save_if(trainer, due=True)
+        saving = 4 * sum(weights.nbytes for weights in pl_module.parameters()) / _SAVED_BYTES_A_SECOND  # Both files
+        worthwhile = time.monotonic() - self._saved_at >= min(5 * saving, self._every_seconds)
+        last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        self._save_if(
+            trainer, pl_module.device.type == "cpu" or worthwhile or last or trainer.global_step == trainer.max_steps
+        )
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._signal:

@@ -9,12 +9,14 @@ from contextlib import contextmanager, nullcontext, redirect_stderr
 import torch
 from lightning.fabric.utilities import move_data_to_device
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoConfig, AutoModel, PreTrainedModel
 from transformers.initialization import no_init_weights
 from transformers.utils import logging as transformers_logging
 
 from annoshot.datamodules.annotations import Indices
 from annoshot.datamodules.tokens import PADDING, PackedTexts, TokenTable, loading_encoder
+from annoshot.lightning_modules.vocabulary import UsedRows
 from annoshot.settings import ModelSettings
 
 # Architectures that take a block mask and restarted positions, and whether they count from the padding id.
@@ -71,26 +73,42 @@ class TextEncoder(nn.Module):
     def width(self) -> int:
         return int(self.transformer.config.hidden_size)
 
+    @property
+    def packable(self) -> bool:
+        return self.transformer.config.model_type in COUNTS_FROM_PADDING_ID
+
+    def train_only_rows(self, ids: Indices) -> None:
+        """Freezes the word embeddings of all other tokens."""
+        embedding = self.transformer.get_input_embeddings()
+        if self.packable and type(embedding) is nn.Embedding:
+            self.transformer.set_input_embeddings(UsedRows(embedding, torch.from_numpy(ids).long()))
+
+    def trainable(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
     def forward(self, texts: PackedTexts) -> torch.Tensor:
         """Returns features of shape (texts, width), in full precision."""
-        packable = self.transformer.config.model_type in COUNTS_FROM_PADDING_ID
-        states = self._packed_states(texts) if packable else self._unpacked_states(texts)
+        # cuDNN's attention would plan anew for each shape, which takes far longer than the batch.
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            states = self._packed_states(texts) if self.packable else self._unpacked_states(texts)
         numbers = torch.arange(texts.text_count, device=states.device)
         members = texts.text.flatten() == numbers[:, None]
         if self.pooling == "first":
             members = members & (texts.position.flatten() == 0)
         # A product, unlike a scatter, adds in a fixed order on GPUs too.
         with torch.autocast(states.device.type, enabled=False):
-            return members.float() @ states.flatten(0, 1).float() / members.sum(dim=1, keepdim=True)
+            return members.float() @ states.flatten(0, 1).float() / members.sum(dim=1, keepdim=True).clamp(min=1)
 
     @torch.no_grad()
     def encode(self, tokens: TokenTable, items: Indices) -> torch.Tensor:
         """Encodes any number of items with dropout off, and returns shape (items, width)."""
         was_training, device = self.training, self.transformer.device
         self.eval()
+        groups = tokens.inference_groups(items, gpu := device.type == "cuda")
         features = torch.empty(len(items), self.width, device=device)
-        for rows in tokens.inference_groups(items):
-            features[rows] = self(move_data_to_device(tokens.pack(items[rows]), device))
+        for rows in groups if len(items) else ():
+            texts, places = move_data_to_device((tokens.pack(items[rows], gpu), torch.from_numpy(rows)), device)
+            features[places] = self(texts)
         self.train(was_training)
         return features
 

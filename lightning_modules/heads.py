@@ -63,5 +63,10 @@ class AnnotatorHeads(nn.Module):
 
     def forward(self, features: torch.Tensor, annotator: torch.Tensor) -> torch.Tensor:
         """Returns logits of shape (labels, classes) from each label's features and head number."""
-        weights = self.shared + self.reach[annotator] * self.offset.index_select(0, annotator)
-        return (weights * features[:, None]).sum(dim=2) + self.bias.index_select(0, annotator)
+        weights = self.shared + self.reach[annotator] * take_rows(self.offset, annotator)
+        return (weights * features[:, None]).sum(dim=2) + take_rows(self.bias, annotator)
+
+
+def take_rows(table: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    """Returns `table[rows]`, with a backward pass that adds in a fixed order on GPUs too."""
+    return nn.functional.embedding(rows, table.flatten(1)).view(len(rows), *table.shape[1:])

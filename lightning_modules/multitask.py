@@ -20,6 +20,7 @@ from annoshot.lightning_modules.metrics import score_annotators
 from annoshot.lightning_modules.network import AnnotatorNetwork
 from annoshot.lightning_modules.predictions import predict_labels
 from annoshot.lightning_modules.results import MOST_TRACKED_ANNOTATORS
+from annoshot.lightning_modules.vocabulary import UsedRows
 from annoshot.seeding import derive_seed
 from annoshot.settings import Settings
 
@@ -55,6 +56,7 @@ class MultiTaskModule(LightningModule):
         self.settings = settings
         self.data = data
         encoder = encoder or TextEncoder.from_pretrained(settings.model)
+        encoder.train_only_rows(data.tokens.vocabulary(data.annotations.items_in("train")))
         shape = len(data.stage1), len(data.annotations.classes)
         heads = AnnotatorHeads(*shape, encoder.width)
         texts = data.training_labels["item"].nunique()
@@ -64,8 +66,11 @@ class MultiTaskModule(LightningModule):
         self._validation_scores: dict[str, float] = {}
 
     def training_step(self, batch: LabelledBatch) -> torch.Tensor:
-        loss = self.network.loss(batch)
-        self.log("train/loss", loss, prog_bar=True, batch_size=1)
+        trainer = self.trainer
+        loss = self.network.loss(batch, whole_step=trainer.world_size * trainer.accumulate_grad_batches == 1)
+        # Showing a loss makes Python wait for the GPU.
+        if self.device.type == "cpu" or (self.global_step + 1) % max(getattr(trainer, "log_every_n_steps", 1), 1) == 0:
+            self.log("train/loss", loss, prog_bar=trainer.progress_bar_callback is not None, batch_size=1)
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
@@ -129,6 +134,9 @@ class MultiTaskModule(LightningModule):
                 "Set stage1.annotators to match."
             )
         self._validation_scores = saved["validation"]
+        if isinstance(embedding := self.network.encoder.transformer.get_input_embeddings(), UsedRows):
+            for state in checkpoint.get("optimizer_states", []):
+                embedding.trim_moments(state)
 
     def _validation_predictions(self, features: torch.Tensor) -> pd.DataFrame:
         data, labels = self.data, self.data.validation_labels

@@ -1,13 +1,14 @@
 """The encoder and heads together, with the loss and optimiser that both stages use."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import nn
 
 from annoshot.datamodules.batches import LabelledBatch
 from annoshot.lightning_modules.encoder import TextEncoder
-from annoshot.lightning_modules.heads import AnnotatorHeads
+from annoshot.lightning_modules.graphs import replayed
+from annoshot.lightning_modules.heads import AnnotatorHeads, take_rows
 
 
 class AnnotatorNetwork(nn.Module):
@@ -22,11 +23,17 @@ class AnnotatorNetwork(nn.Module):
     def device(self) -> torch.device:
         return self.heads.bias.device
 
-    def loss(self, batch: LabelledBatch) -> torch.Tensor:
-        """Returns the cross-entropy of the labels that exist. Each text is encoded once for all of them."""
+    def loss(self, batch: LabelledBatch, whole_step: bool = False) -> torch.Tensor:
+        """Returns the cross-entropy of the labels that exist. Each text is encoded once for all of them.
+
+        Args:
+            batch: On the network's device.
+            whole_step: No other batch or rank adds to its gradients, which allows CUDA graphs.
+        """
         # Dropout then depends on the batch alone, which makes a resumed run exact.
         torch.manual_seed(batch.seed)
-        logits = self.heads(self.encoder(batch.texts).index_select(0, batch.text), batch.annotator)
+        features = replayed(self.encoder, batch.texts) if whole_step else self.encoder(batch.texts)
+        logits = self.heads(take_rows(features, batch.text), batch.annotator)
         return nn.functional.cross_entropy(logits, batch.label, reduction="sum") * batch.label_weight
 
     def optimizer(self, lr: float, head_lr: float | None, weight_decay: float, fused: bool = True) -> torch.optim.AdamW:
@@ -35,7 +42,8 @@ class AnnotatorNetwork(nn.Module):
         def groups(parameters: Iterable[tuple[str, nn.Parameter]], rate: float) -> list[dict[str, object]]:
             decayed: dict[bool, list[nn.Parameter]] = {True: [], False: []}
             for name, parameter in parameters:
-                decayed[parameter.ndim > 1 and name != "bias"].append(parameter)
+                if parameter.requires_grad:
+                    decayed[parameter.ndim > 1 and name != "bias"].append(parameter)
             return [
                 {"params": members, "lr": rate, "weight_decay": weight_decay * decays}
                 for decays, members in decayed.items()
@@ -45,3 +53,14 @@ class AnnotatorNetwork(nn.Module):
             groups(self.encoder.named_parameters(), lr) + groups(self.heads.named_parameters(), head_lr or lr),
             fused=fused,
         )
+
+
+def snapshot(module: nn.Module) -> list[torch.Tensor]:
+    """Returns a copy of the weights that training changes."""
+    return [parameter.detach().clone() for parameter in module.parameters() if parameter.requires_grad]
+
+
+@torch.no_grad()
+def restore(module: nn.Module, weights: Sequence[torch.Tensor]) -> None:
+    """Puts a `snapshot` back, in place."""
+    torch._foreach_copy_([parameter for parameter in module.parameters() if parameter.requires_grad], list(weights))

@@ -39,18 +39,33 @@ class FrozenStage1:
 
 @dataclass(frozen=True)
 class Stage1(FrozenStage1):
-    """The best network, with every text encoded once. Adapters leave all of it as it is."""
+    """The best network, with every text encoded once. Adapters leave all of it as it is.
+
+    Attributes:
+        spare: An encoder of the same make, which `finetune` may overwrite rather than copy one.
+    """
 
     network: AnnotatorNetwork
     precision: str
     features: Features
+    spare: TextEncoder | None = None
 
     @classmethod
     def prepare(
         cls, network: AnnotatorNetwork, data: AnnotatorDataModule, settings: Settings, precision: str
     ) -> "Stage1":
-        """Encodes the corpus, calibrates the heads of `network` in place, and learns the prior."""
-        features = encode_corpus(network.encoder, data, precision)
+        return cls.from_features(network, data, settings, precision, encode_corpus(network.encoder, data, precision))
+
+    @classmethod
+    def from_features(
+        cls,
+        network: AnnotatorNetwork,
+        data: AnnotatorDataModule,
+        settings: Settings,
+        precision: str,
+        features: Features,
+    ) -> "Stage1":
+        """Calibrates the heads of `network` in place, and learns the prior."""
         if settings.stage1.calibrate:
             _calibrate(network.heads, features, data)
         training, reference = data.annotations.items_in("train"), data.reference_items

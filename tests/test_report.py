@@ -94,7 +94,7 @@ def test_a_study_of_ratings_with_hostile_names_is_reported_without_torch(tmp_pat
 
 def test_a_runs_names_stay_text_in_every_format(settings):
     rows = label_rows().replace({"annotator": dict(zip(BREXIT, HOSTILE, strict=True))})
-    results = annoshot.train(settings("stage1.budget=0.5"), annotations=Annotations.from_frame(rows))
+    results = annoshot.train(settings("stage1.annotators=null"), annotations=Annotations.from_frame(rows))
     folder = annoshot.report(results.folder).parent
     page, latex = (folder / "index.html").read_text(), (folder / "tables" / "annotators.tex").read_text()
     assert "<script>" not in page and "&lt;script&gt;" in page and f"{results.metrics['f1_overall']:.3f}" in page

@@ -32,7 +32,7 @@ def run_training(settings: Settings, annotations: Annotations | None) -> Results
     adaptation = FewShotAdaptation(settings)
     callbacks: list[Callback] = [
         LatestCheckpoint(folder.latest, settings.checkpoint.every_seconds),
-        BestCheckpoint(folder.best, settings.stage1.select_by),
+        BestCheckpoint(folder.best, settings.stage1.select_by, beside_latest=True),
         display.EpochLines(),
         adaptation,
     ]

@@ -98,7 +98,9 @@ class Differences:
             others += [{"model": kind} for kind in ("separate", "majority_vote", "pooled", "constant")]
             yield from (Comparison("f1_overall", ours, other) for other in others)
             yield Comparison("f1_fs", ours, {"model": "two_stage", "size": size, "k": 0})
-            yield Comparison("f1_fs", ours, {"model": "no_stage1", "method": method, "k": ours["k"]})
+            yield Comparison(
+                "f1_fs", ours, {"model": "no_stage1", "method": method, "sampler": "random", "k": ours["k"]}
+            )
             changes: list[Choice] = [{"sampler": name} for name in view.samplers] + [{"k": view.ks[-1]}]
             yield from (Comparison("f1_fs", ours | change, ours) for change in changes if ours | change != ours)
             if method != view.methods[0]:

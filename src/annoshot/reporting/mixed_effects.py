@@ -17,7 +17,7 @@ PREDICTORS = {
     "budget": "Budget",
     "between": "Kappa with stage 1",
 }
-_RANDOM = {"annotator": "SD of annotators", "branch": "SD of subsets"}
+_RANDOM = ("annotator", "branch")
 _POINTS = 100  # At the scale of F1 itself, statsmodels takes small variances for zero.
 _MOST_LEVELS = 60  # The cost grows with their square.
 
@@ -96,9 +96,9 @@ def mixed_effects(view: StudyView) -> list[Block]:
         if fit.status == "did not converge":
             notes.append(Alert(f"The model for {method} with {sampler} did not converge. Do not rely on its row."))
     table = pd.DataFrame(shown).fillna("")
-    table = table[["Method", "Sampler", "Rows", *table.columns.intersection(list(PREDICTORS.values())), "Fit"]]
+    table = table[["Method", "Sampler", "Fit", "Rows", *table.columns.intersection(list(PREDICTORS.values()))]]
     caption = (
         "Effects on a newcomer's F1, with standard errors. Annotators and subsets are crossed random effects, "
         "kappa is Fleiss' on training labels, and seeds are averaged first."
     )
-    return [Table("mixed-effects", caption, table, pd.DataFrame(values), names=2), *notes]
+    return [Table("mixed-effects", caption, table, pd.DataFrame(values), names=3), *notes]

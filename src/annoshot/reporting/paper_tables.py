@@ -78,7 +78,7 @@ def sampler_tables(view: StudyView) -> list[Block]:
     blocks = [_by_budget(view, "table-6", f"Table 6. {caption}", "f1_overall", rows)]
     if view.results.settings["data.task"] in (None, "hate", "Moral"):
         return [
-            "Table 5 repeats Table 6 for a second label. A study with data.task set, such as MFSC's Care, gives it.",
+            "Table 5 repeats Table 6 for a second label. It takes a study of its own, as with MFSC's data.task=Care.",
             *blocks,
         ]
     return [_by_budget(view, "table-5", f"Table 5. {caption}", "f1_overall", rows)]

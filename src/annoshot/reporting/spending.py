@@ -35,23 +35,18 @@ def comparable_plans(view: StudyView) -> pd.DataFrame:
 
 
 def spending(view: StudyView, budgets: Sequence[int]) -> list[Block]:
-    plans = comparable_plans(view)
+    """Recommends full annotators and shots, and shows beside that the best of the other ways to spend as much."""
+    everything = comparable_plans(view)
+    by_shots = everything["model"].isin(["two_stage", "no_stage1"])
+    plans, others = everything[by_shots], everything[~by_shots]
     if plans.empty:
         return [Alert("The recommendation is missing: no setup has finished all its cells.")]
-    cheapest, dearest = plans["labels_used"].min(), plans["labels_used"].max()
-    advice: list[Block] = []
-    for labels in budgets:
-        if (plan := recommend(plans, labels)) is None:
-            advice.append(Alert(f"{labels:,} labels is below the range measured, which starts at {cheapest:,.0f}."))
-        else:
-            beyond = f" Nothing above {dearest:,.0f} labels was measured." if labels > dearest else ""
-            outcome = f"That takes {plan['labels_used']:,.0f} labels and scored {number(plan['f1_overall'])}"
-            advice.append(f"With {labels:,} labels: {_purchase(view, plan)}. {outcome}.{beyond}")
     steps: dict[tuple[Any, ...], dict[Any, Any]] = {}
     for labels in sorted(set(plans["labels_used"])):
         if plan := recommend(plans, labels):
             steps.setdefault(tuple(plan[key] for key in SETUP), plan | {"budget": labels})
     frontier = pd.DataFrame(steps.values())
+    rivals = [recommend(others, labels) for labels in frontier["budget"]]
     shown = pd.DataFrame(
         {
             "Buy": [_purchase(view, plan) for plan in steps.values()],
@@ -59,14 +54,35 @@ def spending(view: StudyView, budgets: Sequence[int]) -> list[Block]:
             "Labels spent": frontier["labels_used"].map("{:,.0f}".format),
             "Validation F1": frontier["val_f1_overall"].map(number),
             "Test F1": frontier["f1_overall"].map(number),
+            "Best baseline at that price: validation, test": [
+                f"{number(rival['val_f1_overall'])}, {number(rival['f1_overall'])}" if rival else "" for rival in rivals
+            ],
         }
     )
     caption = (
-        f"What to buy with {cheapest:,.0f} to {dearest:,.0f} labels: the cheapest plan within {AS_GOOD} of the best "
-        "affordable one on validation. The oracle sampler cannot be bought."
+        f"What to buy with {plans['labels_used'].min():,.0f} to {plans['labels_used'].max():,.0f} labels: the cheapest "
+        f"plan within {AS_GOOD} of the best affordable one on validation. The oracle sampler cannot be bought."
     )
     values = plain(frontier[["budget", *SETUP[:-1], "labels_used", "val_f1_overall", "f1_overall"]])
+    advice = [_advice(view, plans, others, labels) for labels in budgets]
     return [*advice, Table("recommendation", caption, shown, values), _chart(view)]
+
+
+def _advice(view: StudyView, plans: pd.DataFrame, others: pd.DataFrame, labels: int) -> Block:
+    def outcome(plan: dict[Any, Any]) -> str:
+        return (
+            f"{_purchase(view, plan)}, which takes {plan['labels_used']:,.0f} and scored {number(plan['f1_overall'])}"
+        )
+
+    cheapest, dearest = plans["labels_used"].agg(["min", "max"])
+    if (plan := recommend(plans, labels)) is None:
+        return Alert(f"{labels:,} labels is below the range measured, which starts at {cheapest:,.0f}.")
+    sentences = [f"With {labels:,} labels: {outcome(plan)}."]
+    if (rival := recommend(others, labels)) and rival["val_f1_overall"] > plan["val_f1_overall"] + AS_GOOD:
+        sentences.append(f"Better still on validation is {outcome(rival)}.")
+    if labels > dearest:
+        sentences.append(f"No plan with shots above {dearest:,.0f} labels was measured.")
+    return " ".join(sentences)
 
 
 def _purchase(view: StudyView, plan: dict[Any, Any]) -> str:
@@ -76,9 +92,13 @@ def _purchase(view: StudyView, plan: dict[Any, Any]) -> str:
         return f"no full annotator, and {plan['k']} shots from each of the {rest} {how}"
     if plan["model"] == "multitask" and full < view.panel:
         return f"{full / view.panel:.0%} of the labels of every annotator (multitask)"
-    if plan["model"] != "two_stage" or plan["k"] == ALL_LABELS:
+    if plan["model"] != "two_stage":
         return f"every annotator in full ({title(plan['model'], plan['method'], plan['sampler'], plan['k']).lower()})"
-    shots = f"{plan['k']} shots from each of the other {rest} {how}" if plan["k"] else "no shots"
+    shots = (
+        f"{'all' if plan['k'] == ALL_LABELS else plan['k']} shots from each of the other {rest} {how}"
+        if plan["k"]
+        else "no shots"
+    )
     return f"{full} full annotator{'s' * (full > 1)}, and {shots}"
 
 

@@ -56,7 +56,7 @@ def _facts(view: StudyView) -> dict[str, str]:
         "Classes": listing(annotations.classes)
         + (" (the second is positive)" if len(annotations.classes) == 2 else ""),
         "Encoder": Path(settings["model.encoder"]).name,
-        "Subsets": listing(f"{count} of {size} annotators" for size, count in subsets.items()),
+        "Subsets": listing(f"{count} with {size} annotators" for size, count in subsets.items()),
         "Seeds": listing(map(str, results.branches[0].seeds)),
         "Cells": f"{(results.cells['state'] == 'done').sum():,} of {len(results.cells):,} done",
     }

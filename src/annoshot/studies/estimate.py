@@ -150,11 +150,14 @@ class _Clock:
         network = fitter.module(data := fitter.data(fit)).network
         optimizer, items = network.optimizer(fit.rates.lr, None, 0), np.arange(len(self.annotations.items))
         items = items[:: math.ceil(len(items) / _TIMED_TEXTS)]
-        batches = [labelled_batch(data.tokens, data.plan, step) for step in range(_TIMED_STEPS)]
+        batches = [
+            labelled_batch(data.tokens, data.plan, step, gpu=fitter.device.type == "cuda")
+            for step in range(_TIMED_STEPS)
+        ]
 
         def train(number: int) -> None:
             with autocast(fitter.device, fitter.precision):
-                loss = network.loss(move_data_to_device(batches[number], fitter.device))
+                loss = network.loss(move_data_to_device(batches[number], fitter.device), whole_step=True)
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()

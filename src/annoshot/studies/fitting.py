@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import Trainer
+from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from annoshot.bayes.prior import Prior
 from annoshot.datamodules import Annotations, AnnotatorDataModule
@@ -17,7 +18,7 @@ from annoshot.lightning_modules import MultiTaskModule
 from annoshot.lightning_modules.checkpoints import BestWeights
 from annoshot.lightning_modules.encoder import TextEncoder
 from annoshot.lightning_modules.heads import AnnotatorHeads
-from annoshot.lightning_modules.network import AnnotatorNetwork
+from annoshot.lightning_modules.network import AnnotatorNetwork, restore
 from annoshot.lightning_modules.stage1 import Stage1, encode_corpus
 from annoshot.settings import Settings
 from annoshot.studies.baselines import training_view
@@ -36,6 +37,11 @@ def variant_settings(settings: Settings, fit: Fit, variant: Variant) -> Settings
     return replace(settings, adapt=adapt)
 
 
+class _StayOnDevice(SingleDeviceStrategy):
+    def teardown(self) -> None:
+        """Leaves out Lightning's moving the model to the CPU."""
+
+
 class Fitter:
     """Trains as `annoshot train` does on one device, but keeps the best weights in memory."""
 
@@ -45,11 +51,12 @@ class Fitter:
         tokenizer = load_tokenizer(settings.model.encoder, settings.model.max_tokens)
         self.tokens = TokenTable(tokenizer, annotations.items["text"].tolist())
         self._pretrained = TextEncoder.from_pretrained(settings.model)
-        alone = {"devices": 1, "num_nodes": 1, "strategy": "auto", "enable_progress_bar": False}
-        self._trainer_settings = settings.trainer | alone
-        trainer = self._trainer(enable_checkpointing=False)
+        self._pretrained.train_only_rows(self.tokens.vocabulary(annotations.items_in("train")))
+        self._trainer_settings = settings.trainer | {"devices": 1, "num_nodes": 1, "enable_progress_bar": False}
+        trainer = self._trainer("auto", enable_checkpointing=False)
         self.device, self.precision = trainer.strategy.root_device, trainer.precision
-        self._pretrained.to(self.device)
+        # All training happens in this one copy, so that its CUDA graphs serve every fit.
+        self._working = copy.deepcopy(self._pretrained.to(self.device))
 
     def data(self, fit: Fit) -> AnnotatorDataModule:
         view, names = training_view(self.annotations, fit.model, fit.seed)
@@ -60,28 +67,36 @@ class Fitter:
         return data
 
     def module(self, data: AnnotatorDataModule) -> MultiTaskModule:
-        return MultiTaskModule(data.settings, data, copy.deepcopy(self._pretrained)).to(self.device)
+        restore(self._working, self._pretrained.trainable())
+        return MultiTaskModule(data.settings, data, self._working.train()).to(self.device)
 
     @quiet_lightning()
-    def train(self, fit: Fit) -> tuple[Stage1, float | None]:
-        """Returns stage 1 at its best epoch, and its validation score, for which higher is better."""
-        data = self.data(fit)
-        if fit.model.kind == "no_stage1":
-            return self._untrained(data), None
-        module, best = self.module(data), BestWeights(data.settings.stage1.select_by)
-        self._trainer(callbacks=[best]).fit(module, datamodule=data)
-        module.trainer = data.trainer = None  # The optimiser's memory goes with it.
+    def fit(self, fit: Fit) -> tuple[MultiTaskModule, float]:
+        """Returns the module at its best epoch, and its validation score, for which higher is better."""
+        module, best = self.module(self.data(fit)), BestWeights(self._settings.stage1.select_by)
+        self._trainer(_StayOnDevice(self.device), callbacks=[best]).fit(module, datamodule=module.data)
+        module.trainer = module.data.trainer = None  # The optimiser's memory goes with it.
         module.zero_grad()
-        module.to(self.device).load_state_dict(best.weights or module.state_dict())
-        stage1 = Stage1.prepare(module.network, data, data.settings, self.precision)
-        return stage1, best.best if math.isfinite(best.best) else None
+        if best.weights:
+            restore(module, best.weights)
+        return module, best.best
 
-    def restore(self, fit: Fit, weights: dict[str, torch.Tensor]) -> Stage1:
+    def train(self, fit: Fit) -> tuple[Stage1, float | None]:
+        """Returns what `fit` does, ready for adapting."""
+        if fit.model.kind == "no_stage1":
+            return self._untrained(self.data(fit)), None
+        module, score = self.fit(fit)
+        return self._prepare(module, module.settings), score if math.isfinite(score) else None
+
+    def from_weights(self, fit: Fit, weights: dict[str, torch.Tensor]) -> Stage1:
         """Returns stage 1 from the weights of its network, which are calibrated already."""
-        network, settings = self.module(data := self.data(fit)).network, data.settings
-        network.load_state_dict(weights)
-        as_they_are = replace(settings, stage1=replace(settings.stage1, calibrate=False))
-        return Stage1.prepare(network, data, as_they_are, self.precision)
+        module = self.module(self.data(fit))
+        module.network.load_state_dict(weights)
+        return self._prepare(module, replace(module.settings, stage1=replace(module.settings.stage1, calibrate=False)))
+
+    def _prepare(self, module: MultiTaskModule, settings: Settings) -> Stage1:
+        stage1 = Stage1.prepare(copy.deepcopy(module.network), module.data, settings, self.precision)
+        return replace(stage1, spare=self._working)
 
     def _untrained(self, data: AnnotatorDataModule) -> Stage1:
         heads = AnnotatorHeads(1, len(data.task.classes), self._pretrained.width).to(self.device)
@@ -89,12 +104,14 @@ class Fitter:
         training, reference = features[data.annotations.items_in("train")], features[data.reference_items]
         prior = Prior.learn(heads.linear(), training, reference, data.task.ratings, _UNAIDED_TASTE)
         network = AnnotatorNetwork(self._pretrained, heads)
-        return Stage1(data, data.settings, prior, prior.coordinates(features), network, self.precision, features)
+        return Stage1(
+            data, data.settings, prior, prior.coordinates(features), network, self.precision, features, self._working
+        )
 
     @quiet_lightning()
-    def _trainer(self, **managed: Any) -> Trainer:
+    def _trainer(self, strategy: Any, **managed: Any) -> Trainer:
         # GPUs otherwise add in any order, and a cell would depend on when and where it ran.
-        chosen = {"deterministic": torch.cuda.is_available() or None} | self._trainer_settings
+        chosen = {"deterministic": torch.cuda.is_available() or None} | self._trainer_settings | {"strategy": strategy}
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         epochs, width = self._settings.stage1.epochs, self._pretrained.width
         return build_trainer(chosen, width, alone=True, max_epochs=epochs, logger=False, **managed)

@@ -111,7 +111,7 @@ class Study:
         subsets = Counter(branch.model.size for branch in self._branches if branch.model.kind == "two_stage")
         show_data(self._annotations, simulated=self._settings.data.corpus == "demo")
         say(f"Model     {self._settings.model.encoder}, with {self._hardware}")
-        say(f"Stage 1   {listing(f'{count} × {size} annotators' for size, count in subsets.items())}")
+        say(f"Stage 1   {listing(f'{count} subsets of {size}' for size, count in subsets.items())}")
         say(f"Cells     {len(cells):,}, of which {(cells['state'] == 'done').sum():,} are done")
 
     def _show_job(self, job: Job, place: str, seconds: float) -> None:

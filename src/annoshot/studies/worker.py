@@ -106,7 +106,7 @@ class Worker:
         if not isinstance(stage1, Stage1):
             self._hold({})
             if path.exists():
-                stage1 = self._fitter.restore(fit, torch.load(path, map_location="cpu", weights_only=True))
+                stage1 = self._fitter.from_weights(fit, torch.load(path, map_location="cpu", weights_only=True))
             else:
                 stage1 = self._fitter.train(fit)[0]
             self._hold({fit: stage1})

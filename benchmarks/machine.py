@@ -1,0 +1,64 @@
+"""Measuring on this machine: each contender in a process of its own, and the rate of a bare matrix product."""
+
+import io
+import multiprocessing
+import os
+import resource
+import sys
+import time
+
+import torch
+
+from annoshot.lightning_modules.precision import MIXED_PRECISION
+
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # So that asking does not start CUDA, which no fork survives.
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+GPU = DEVICE.type == "cuda"
+
+
+def now():
+    if GPU:
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def seconds_of(work, *arguments):
+    started = now()
+    work(*arguments)
+    return now() - started
+
+
+def alone(work, *arguments):
+    """Returns `work`'s result and its peak memory in GB. It starts with the libraries imported and nothing warm."""
+    results, sender = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("fork").Process(target=_measure, args=(sender, work, arguments))
+    process.start()
+    sender.close()
+    outcome = results.recv()
+    process.join()
+    return outcome
+
+
+def _measure(sender, work, arguments):
+    sys.stdout = io.StringIO()
+    # cuDNN's attention plans anew for each shape. Anyone who has profiled it turns it off, so all contenders do.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    result = work(*arguments)
+    peak = torch.cuda.max_memory_reserved() if GPU else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    sender.send((result, peak / 1e9))
+
+
+def product_rate(precision):
+    """Returns the FLOP/s of the best of a few large products."""
+    rates = []
+    for size in (8192,) if GPU else (1024, 2048):
+        left, right = torch.randn(2, size, size, device=DEVICE, dtype=MIXED_PRECISION.get(precision))
+        rates.append(2 * size**3 / min(seconds_of(torch.matmul, left, right) for _ in range(8)))
+    return max(rates)
+
+
+def training_flops(config, lengths):
+    """Returns the arithmetic that one pass over these texts needs, forward and backward, without any padding."""
+    width = config.hidden_size
+    weights = 4 * width**2 + 2 * width * config.intermediate_size
+    return config.num_hidden_layers * float((6 * weights * lengths + 12 * width * lengths**2).sum())

@@ -1,0 +1,285 @@
+"""Times annoshot beside its baselines in one run, on the same data, encoder and precision.
+
+    python benchmarks/speed.py data.path=CORPORA
+
+It uses a GPU if there is one. Name parts with --only, and change any setting as for `annoshot train`.
+"""
+
+import argparse
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import lightning
+import numpy as np
+import torch
+import transformers
+
+import annoshot
+from annoshot.bayes.panel import Panel
+from annoshot.datamodules import AnnotatorDataModule, read_corpus
+from annoshot.hardware import build_trainer, quiet_lightning
+from annoshot.lightning_modules import MultiTaskModule
+from annoshot.lightning_modules.adapters import FineTuner
+from annoshot.lightning_modules.fewshot import adapt_annotator
+from annoshot.lightning_modules.precision import fastest_precision
+from annoshot.lightning_modules.stage1 import Stage1
+from annoshot.onboarding.prediction import Predictor
+from annoshot.studies.fitting import Fitter
+from annoshot.studies.grid import Fit, Model, Rates
+from machine import DEVICE, GPU, alone, now, product_rate, seconds_of, training_flops
+from paper_style import PaperStyle
+from tuned_trainer import TunedTrainer, pipeline_predictions
+
+SMALL_ENCODER = ["stage1.lr=1e-4", "stage1.head_lr=2e-3"]
+LINKS = {"PCIe 4": 20e9, "NVLink": 200e9}  # Assumed bytes a second in an all-reduce
+
+transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+transformers.logging.disable_progress_bar()
+
+
+class Bench:
+    def __init__(self, arguments):
+        self.arguments, self.overrides = arguments, [*arguments.overrides, "tracking.mode=disabled"]
+        settings = annoshot.load_settings("brexit", self.overrides)
+        self.encoder, self.config = (
+            settings.model.encoder,
+            transformers.AutoConfig.from_pretrained(settings.model.encoder),
+        )
+        self.precision = {"32": "32-true"}.get(str(chosen := settings.trainer["precision"]), chosen)
+        if self.precision == "auto":
+            self.precision = alone(fastest_precision, DEVICE.type, self.config.hidden_size)[0]
+        self.overrides += [
+            f"trainer.precision={self.precision.removesuffix('-true')}",
+            "trainer.enable_progress_bar=false",
+        ]
+        self.rate = alone(product_rate, self.precision)[0]
+        where = alone(torch.cuda.get_device_name)[0] if GPU else f"{torch.get_num_threads()} CPU threads"
+        print(f"{self.encoder} in {self.precision} on {where}, with torch {torch.__version__}")
+        print(f"A bare matrix product runs at {self.rate / 1e12:.3g} TFLOP/s.", flush=True)
+
+    def data(self, corpus, *changes):
+        settings = annoshot.load_settings(corpus, [*self.overrides, *changes])
+        return AnnotatorDataModule(settings, read_corpus(settings.data))
+
+    def show(self, title, rows, lengths=None):
+        """Prints contenders' seconds and peak memory, ours first. `lengths` are those of the texts trained on."""
+        print(f"\n{title}")
+        ours = next(iter(rows.values()))[0]
+        for name, (seconds, memory) in rows.items():
+            line = f"  {name:<34}{seconds:9.2f} s{seconds / ours:8.2f} ×{memory:7.1f} GB"
+            if lengths is not None:
+                share = training_flops(self.config, lengths) / seconds / self.rate
+                line += f"{lengths.sum() / seconds:11,.0f} tokens/s{share:7.1%} of the product's rate"
+            print(line, flush=True)
+
+    def lengths(self, corpus, *changes):
+        def training_texts():
+            data = self.data(corpus, *changes)
+            return data.tokens.lengths[np.unique(data.plan.item)]
+
+        return alone(training_texts)[0]
+
+    def epoch(self):
+        """One training epoch over every annotator."""
+        for corpus in self.arguments.corpora:
+
+            def data(corpus=corpus):
+                return self.data(corpus, "stage1.budget=1")
+
+            rows = {"annoshot": alone(lambda: our_epoch(data()))}
+            for grouped in (False, True):
+                rows[trainer_name(grouped)] = alone(
+                    lambda own=grouped: seconds_of(TunedTrainer(data(), self.precision, own).fit, 1, False)
+                )
+            rows["Paper-style, projected"] = alone(lambda: PaperStyle(data(), self.precision).epoch_seconds())
+            self.show(f"Stage-1 epoch, {corpus}, every annotator", rows, self.lengths(corpus, "stage1.budget=1"))
+
+    def fit(self):
+        """Whole fits of the first corpus's preset with validation, one after another in a cold process."""
+        corpus, count = self.arguments.corpora[0], self.arguments.fits
+        epochs = annoshot.load_settings(corpus, self.overrides).stage1.epochs
+
+        def trainer_fits(*variant):
+            trainer = TunedTrainer(self.data(corpus), self.precision, *variant)
+            return [seconds_of(trainer.fit, epochs) for _ in range(count)]
+
+        runs = {"annoshot": alone(lambda: our_fits(self.data(corpus), count))}
+        for compiled in (False, True)[: 1 + (GPU and not self.arguments.no_compile)]:
+            runs |= {
+                trainer_name(grouped, compiled): alone(trainer_fits, grouped, compiled) for grouped in (False, True)
+            }
+        lengths = np.tile(self.lengths(corpus), epochs)
+        self.show(f"One stage-1 fit, {corpus}", {name: (own[0], peak) for name, (own, peak) in runs.items()}, lengths)
+        twenty = {name: (sum(own) + (20 - count) * own[-1], peak) for name, (own, peak) in runs.items()}
+        self.show(f"20 fits in a row{f', projected from {count}' * (count < 20)}", twenty, np.tile(lengths, 20))
+
+    def finetune(self):
+        for corpus, k in ((name, k) for name in self.arguments.corpora for k in (16, 128)) if GPU else [("brexit", 16)]:
+
+            def data(corpus=corpus, k=k):
+                return self.data(corpus, "adapt.method=finetune", "adapt.sampler=random", f"adapt.k={k}")
+
+            rows = {"annoshot": alone(lambda: our_finetuning(data(), self.precision))}
+            rows["Paper-style"] = alone(lambda: seconds_of(PaperStyle(data(), self.precision).adapt_everyone))
+            self.show(f"finetune for every held-out annotator, {corpus}, k = {k}", rows)
+
+    def predict(self):
+        """Real texts of both corpora, and beyond their number the same with their words shuffled."""
+        rng, texts = random.Random(0), []
+        for corpus in self.arguments.corpora:
+            texts += read_corpus(annoshot.load_settings(corpus, self.overrides).data).items["text"].tolist()
+        texts += [" ".join(rng.sample(words := text.split(), len(words))) for text in texts * 10]
+        texts = rng.sample(texts[: max(len(texts) // 11, self.arguments.texts)], self.arguments.texts)
+        with tempfile.TemporaryDirectory() as scratch:
+            run = Path(scratch)
+            alone(lambda: bool(annoshot.train("brexit", [*self.overrides, "stage1.epochs=1", f"out={run}"])))
+            runs = {"annoshot": alone(our_predictions, run, texts)}
+            for precision in dict.fromkeys([self.precision, "32-true"]):
+                runs[f"Pipeline, {precision}"] = alone(pipeline_predictions, run, self.encoder, texts, precision)
+        self.show(f"predict, {len(texts):,} texts", {name: (own[0], peak) for name, (own, peak) in runs.items()})
+        for name, ((_, labels), _) in list(runs.items())[1:]:
+            same = (labels == runs["annoshot"][0][1]).all(axis=1).mean()
+            print(
+                f"  {name} gives every annotator the same label for {same:.2%} of texts; {labels.mean():.0%} are yes."
+            )
+
+    def quality(self):
+        """The time to the paper-style baseline's best validation F1, on a small encoder that has real weights."""
+        for corpus in self.arguments.corpora:
+
+            def data(corpus=corpus):
+                return self.data(corpus, f"model.encoder={self.arguments.small_encoder}", *SMALL_ENCODER)
+
+            curves = {lr: alone(lambda lr=lr: PaperStyle(data(), self.precision).learn(lr))[0] for lr in (5e-5, 2e-4)}
+            lr = max(curves, key=lambda lr: max(f1 for _, f1 in curves[lr]))
+            seconds, goal = max(curves[lr], key=lambda point: point[1])
+            ours = alone(lambda: our_curve(data()))[0]
+            reached = next((f"{at:.1f} s ({seconds / at:.1f} ×)" for at, f1 in ours if f1 >= goal), "never")
+            print(f"\nValidation F1, {corpus}: paper-style peaks at {goal:.3f} after {seconds:.1f} s, with rate {lr}")
+            print(
+                f"  annoshot reaches that in {reached}. By epoch: {', '.join(f'{f1:.3f}' for _, f1 in ours)}",
+                flush=True,
+            )
+
+    def startup(self):
+        loading = (
+            "import sys, lightning, torch, transformers as hf; hf.AutoTokenizer.from_pretrained(sys.argv[1]);"
+            f"hf.AutoModel.from_pretrained(sys.argv[1]).to('{DEVICE}'); import os; os._exit(0)"
+        )
+        training = (
+            "import os, annoshot.cli, annoshot.lightning_modules as parts;"
+            "parts.MultiTaskModule.training_step = lambda *_: os._exit(0); annoshot.cli.main()"
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            commands = [loading, self.encoder], [training, "train", "brexit", *self.overrides, f"out={scratch}"]
+            floor, ours = (min(command_seconds(words) for _ in range(2)) for words in commands)
+        print(f"\nStart-up to the first step: {ours:.1f} s, against {floor:.1f} s to import and load the encoder")
+
+    def scaling(self):
+        """An estimate: four ranks step without CUDA graphs, each on a quarter of the batch, and then all-reduce."""
+        whole, size = alone(lambda: our_step(self.data("brexit")))[0]
+        quarter, _ = alone(lambda: our_step(self.data("brexit", "trainer.accumulate_grad_batches=4"), parts=4))[0]
+        print(f"\nA step takes {1000 * whole:.1f} ms, and one rank's quarter {1000 * quarter:.1f} ms.")
+        for link, rate in LINKS.items():
+            exchange = 1.5 * size / rate
+            gain = whole / max(quarter, exchange)
+            print(f"  Estimate with {link}: {size / 1e6:.0f} MB take {1000 * exchange:.0f} ms", end=", ")
+            print(f"so four ranks are at best {gain:.2f} × as fast as one")
+
+
+def trainer_name(grouped, compiled=False):
+    return "Trainer" + ", grouped by length" * grouped + ", compiled" * compiled
+
+
+def command_seconds(words):
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-c", *words], check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+@quiet_lightning()
+def lightning_fit(module, **arguments):
+    quiet = {"logger": False, "enable_checkpointing": False}
+    trainer = build_trainer(module.settings.trainer, module.network.encoder.width, **quiet, **arguments)
+    trainer.fit(module, datamodule=module.data)
+
+
+def our_epoch(data):
+    module = MultiTaskModule(data.settings, data).to(DEVICE)
+    return seconds_of(lambda: lightning_fit(module, max_epochs=1, limit_val_batches=0))
+
+
+def our_fits(data, count):
+    """As a study's worker runs them, which includes keeping the best epoch."""
+    fitter, stage1 = Fitter(data.settings, data.annotations), data.settings.stage1
+    model = Model("two_stage", len(data.stage1), tuple(data.stage1))
+    return [seconds_of(fitter.fit, Fit(model, seed, Rates(stage1.lr, stage1.weight_decay))) for seed in range(count)]
+
+
+class Stopwatch(lightning.Callback):
+    def __init__(self):
+        self.started, self.epochs, self.scores = now(), [], []
+
+    def on_train_epoch_end(self, trainer, module):
+        self.epochs.append(now() - self.started)
+        self.scores.append(float(trainer.callback_metrics.get("stage1/val_f1", 0)))
+
+
+def our_curve(data):
+    module = MultiTaskModule(data.settings, data).to(DEVICE)
+    lightning_fit(module, max_epochs=5, callbacks=[watch := Stopwatch()])
+    return list(zip(watch.epochs, watch.scores, strict=True))
+
+
+def our_step(data, parts=1):
+    """Returns the seconds of a batch once warm, and the bytes of the gradients."""
+    module = MultiTaskModule(data.settings, data).to(DEVICE)
+    lightning_fit(module, max_epochs=2, limit_val_batches=0, callbacks=[watch := Stopwatch()])
+    size = sum(weights.nbytes for weights in module.parameters() if weights.requires_grad)
+    return (watch.epochs[1] - watch.epochs[0]) / data.plan.steps_per_epoch / parts, size
+
+
+def our_finetuning(data, precision):
+    settings = data.settings
+    network = MultiTaskModule(settings, data).network.to(DEVICE)
+    features = np.random.default_rng(0).normal(size=(len(data.annotations.items), network.encoder.width))
+    stage1 = Stage1.from_features(network, data, settings, precision, features)  # Encoding would warm it up.
+
+    def adapt_everyone():
+        adapter = FineTuner(stage1)
+        for annotator in data.held_out:
+            adapt_annotator(stage1, adapter, annotator, "")
+
+    return seconds_of(adapt_everyone)
+
+
+def our_predictions(run, texts):
+    predictor = Predictor(run, Panel.load(run).annotators)
+    predictor(texts[:8])
+    started = now()
+    table = predictor(texts)
+    return now() - started, table["prediction"].to_numpy().reshape(len(texts), -1)
+
+
+def main():
+    parts = ["epoch", "fit", "finetune", "predict", "quality", "startup", "scaling"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--only", action="append", choices=parts, help="may be repeated")
+    parser.add_argument("--corpora", type=lambda names: names.split(","), default=["brexit", "mfsc"])
+    parser.add_argument("--fits", type=int, default=3, choices=range(1, 21), metavar="1-20")
+    parser.add_argument("--no-compile", action="store_true", help="skip torch.compile, which takes minutes")
+    parser.add_argument("--texts", type=int, default=20_000 if GPU else 1000)
+    parser.add_argument("--small-encoder", default="sentence-transformers/all-MiniLM-L6-v2")
+    arguments = parser.parse_intermixed_args()
+    bench = Bench(arguments)
+    for part in arguments.only or (parts[1:] if GPU else ["epoch", "finetune", "predict", "startup"]):
+        getattr(bench, part)()
+
+
+if __name__ == "__main__":
+    main()
