@@ -16,31 +16,32 @@ _TEXTS_STEP = 32
 class _Recording:
     """The forward and backward pass for one shape of batch."""
 
-    def __init__(self, encoder: TextEncoder, texts: PackedTexts, pool: Any) -> None:
+    def __init__(self, encoder: TextEncoder, texts: PackedTexts, pool: Any, stream: torch.cuda.Stream) -> None:
         self._inputs = [tensor.clone() for tensor in texts[:3]]
+        self._upstream = torch.ones(texts.text_count, encoder.width, device=texts.ids.device)
         self._parameters = encoder.trainable()
+        self._forward, self._backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         texts = PackedTexts(self._inputs[0], self._inputs[1], self._inputs[2], texts.text_count)
-        self._forward, self._backward, stream = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        precision: dict[str, Any] = {
-            "dtype": torch.get_autocast_dtype("cuda"),
-            "enabled": torch.is_autocast_enabled("cuda"),
-        }
-        torch.clear_autocast_cache()  # The casts of the weights must be part of the graph.
-        with torch.random.fork_rng([texts.ids.device]), torch.cuda.stream(stream):
-            with torch.autocast("cuda", cache_enabled=False, **precision):
-                rehearsal = encoder(texts)  # Libraries set themselves up at first use, which cannot be recorded.
-            self._upstream = torch.ones_like(rehearsal)
+        dtype, mixed = torch.get_autocast_dtype("cuda"), torch.is_autocast_enabled("cuda")
+
+        def forward() -> torch.Tensor:
+            with torch.autocast("cuda", dtype, mixed, cache_enabled=False):  # The casts belong in the graph.
+                return encoder.forward(texts)
+
+        def backward(features: torch.Tensor) -> tuple[torch.Tensor, ...]:
             with torch.autocast("cuda", enabled=False):
-                torch.autograd.grad(rehearsal, self._parameters, self._upstream)
-            del rehearsal
-            with (
-                torch.cuda.graph(self._forward, pool, stream),
-                torch.autocast("cuda", cache_enabled=False, **precision),
-            ):
-                features = encoder(texts)
-            with torch.cuda.graph(self._backward, pool, stream), torch.autocast("cuda", enabled=False):
-                self._gradients = torch.autograd.grad(features, self._parameters, self._upstream)
+                return torch.autograd.grad(features, self._parameters, self._upstream)
+
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.random.fork_rng([texts.ids.device]), torch.cuda.stream(stream):
+            backward(forward())  # Libraries set themselves up at first use, which cannot be recorded.
+            # Each new Trainer frees cuBLAS's workspaces, so the graphs must get theirs from their own pool.
+            torch._C._cuda_clearCublasWorkspaces()
+            with torch.cuda.graph(self._forward, pool, stream):
+                features = forward()
+            with torch.cuda.graph(self._backward, pool, stream):
+                self._gradients = backward(features)
+            torch._C._cuda_clearCublasWorkspaces()
         torch.cuda.current_stream().wait_stream(stream)
         self._features = features.detach()
 
@@ -61,7 +62,7 @@ class _Recording:
 
 class _Recordings(dict[tuple[object, ...], _Recording]):
     def __init__(self, encoder: TextEncoder) -> None:
-        self.pool = torch.cuda.graph_pool_handle()
+        self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
         # Graphs read fixed addresses, which must outlast any move of the encoder.
         self.memory = [tensor.detach() for tensor in (*encoder.parameters(), *encoder.buffers())]
 
@@ -82,5 +83,5 @@ def replayed(encoder: TextEncoder, texts: PackedTexts) -> torch.Tensor:
     padded = texts._replace(text_count=texts.text_count + -texts.text_count % _TEXTS_STEP)
     shape = *texts.ids.shape, padded.text_count, torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
     if shape not in recordings and len(recordings) < _MOST_SHAPES and texts.ids.numel() <= _MOST_TOKENS:
-        recordings[shape] = _Recording(encoder, padded, recordings.pool)
+        recordings[shape] = _Recording(encoder, padded, recordings.pool, recordings.stream)
     return recordings.get(shape, encoder)(padded)[: texts.text_count]

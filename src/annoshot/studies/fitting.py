@@ -24,16 +24,14 @@ from annoshot.settings import Settings
 from annoshot.studies.baselines import training_view
 from annoshot.studies.grid import Fit, Variant
 
-# Without stage 1, the adapters must learn the task itself, so they get more room. Chosen on validation data.
-_UNAIDED_EPOCHS = 10
-_UNAIDED_TASTE = 2.0
+_UNAIDED_TASTE = 1.4  # Without stage 1, tastes must carry the task itself. Chosen on validation data.
 
 
 def variant_settings(settings: Settings, fit: Fit, variant: Variant) -> Settings:
     """Returns a fit's settings with those of one of its variants."""
     adapt = replace(settings.adapt, method=variant.method, sampler=variant.sampler, k=variant.k)
     if fit.model.kind == "no_stage1":
-        adapt = replace(adapt, epochs=max(adapt.epochs, _UNAIDED_EPOCHS), lr=None, head_lr=settings.stage1.head_lr)
+        adapt = replace(adapt, lr=None, head_lr=settings.stage1.head_lr)
     return replace(settings, adapt=adapt)
 
 
