@@ -1,6 +1,6 @@
 """Learn a few annotators on one encoder, then adapt to each new one from a handful of labels."""
 
-from annoshot.api import adapt, create_dashboard, predict, select, train
+from annoshot.api import adapt, create_dashboard, inspect, predict, select, train
 from annoshot.errors import AnnoshotError, InputError, Interrupted
 from annoshot.presets import load_settings
 from annoshot.settings import Settings
@@ -12,6 +12,7 @@ __all__ = [
     "Settings",
     "adapt",
     "create_dashboard",
+    "inspect",
     "load_settings",
     "predict",
     "select",

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from annoshot.datamodules import Annotations
+    from annoshot.inspection import Inspection
     from annoshot.lightning_modules import Results
     from annoshot.onboarding.profiles import Profile
 
@@ -108,6 +109,18 @@ def predict(
     from annoshot.onboarding.prediction import Predictor
 
     return Predictor(run, annotators, jury).write(Path(texts), Path(out), text_column, id_column)
+
+
+def inspect(source: "str | Path | pd.DataFrame", overrides: Overrides = ()) -> "Inspection":
+    """Describes a file, folder or DataFrame of labels as training would read it, without loading torch.
+
+    Args:
+        source: The labels.
+        overrides: `data.*` settings, where the columns or classes are ambiguous.
+    """
+    from annoshot.inspection import inspect_labels
+
+    return inspect_labels(source, load_settings("custom", overrides).data)
 
 
 def create_dashboard(entity: str, project: str = "annoshot") -> str:

@@ -44,6 +44,19 @@ def train(words: tuple[str, ...]) -> None:
 
 
 @commands.command()
+@click.argument("file")
+@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
+def inspect(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
+    """Show what is in a label file, and how much its annotators differ."""
+    inspection = api.inspect(file, overrides)
+    if as_json:
+        click.echo(inspection.to_json())
+    else:
+        inspection.show()
+
+
+@commands.command()
 @click.argument("run")
 @click.option("--annotator", required=True, metavar="NAME", help="Who will label them.")
 @click.option("--k", default=16, show_default=True, help="How many items.")
