@@ -54,6 +54,16 @@ def test_the_fingerprint_follows_the_content_and_not_the_order_of_rows():
         assert Annotations.from_frame(rows.assign(**change)).fingerprint != fingerprint
 
 
+def test_fingerprints_stay_what_run_folders_have_stored():
+    rows = label_rows()
+    again = rows[:9].assign(label=1, text=rows["text"][:9].str.upper(), split="test")
+    untidy = pd.concat([rows, again, rows[20:30].assign(item_id="é10", text="")])
+    assert simulate_demo().fingerprint == "fc517dd50f2cfdab"
+    assert Annotations.from_frame(rows).fingerprint == "af199d3d25ac56b4"
+    assert Annotations.from_frame(rows.drop(columns="split"), split_seed=3).fingerprint == "0211f32557714e34"
+    assert Annotations.from_frame(untidy).fingerprint == "b7694ab920810104"
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [

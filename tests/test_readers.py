@@ -118,9 +118,13 @@ def test_only_a_releases_own_names_count_as_public(tmp_path):
     assert not read_mfsc(write_mfsc(tmp_path, ROWS)).public_names
 
 
-@pytest.mark.parametrize("task", ["hate", "offensive", "aggressive"])
-def test_the_real_brexit(corpora, task):
+@pytest.mark.parametrize(
+    ("task", "fingerprint"),
+    [("hate", "106fdff023772a54"), ("offensive", "d582463a32230f30"), ("aggressive", "49b46a6c408b0fab")],
+)
+def test_the_real_brexit(corpora, task, fingerprint):
     found = read_brexit(corpora, task)
+    assert found.fingerprint == fingerprint
     assert found.items["split"].value_counts().to_dict() == {"train": 784, "val": 168, "test": 168}
     assert len(found.labels) == 6720 and found.public_names
     if task == "hate":
@@ -132,3 +136,5 @@ def test_the_real_mfsc_keeps_every_label(corpora):
     rows = pd.concat(pd.read_csv(file) for file in files if file.parent.name.isdigit())
     found = read_mfsc(corpora)
     assert (len(found.labels), found.labels["label"].sum()) == (len(rows), rows["Moral"].sum())
+    if len(found.annotators) == 18:  # The subset of 1,600 posts
+        assert found.fingerprint == "6b32d09d75bb8ef9"
