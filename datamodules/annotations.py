@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,9 @@ from numpy.typing import NDArray
 from annoshot.datamodules.splits import SPLITS, draw_splits, separate_splits
 from annoshot.errors import InputError, listing
 from annoshot.texts import canonical
+
+MAX_LABELS = 10_000_000
+MAX_ANNOTATORS = 100_000
 
 Indices = NDArray[np.int64]
 
@@ -30,6 +34,8 @@ class Annotations:
         public_names: Whether the annotators' names are those of a public release.
         notes: What was repaired or left out while reading, with counts.
         ratings: Each class's value, ascending, if the labels are ordinal. Otherwise empty.
+        understood: How the data was read: short lines on its format, columns, classes and splits.
+        text_fields: The columns that the texts came from, as `texts.join_fields` was given them.
     """
 
     items: pd.DataFrame
@@ -39,6 +45,8 @@ class Annotations:
     public_names: bool = False
     notes: tuple[str, ...] = ()
     ratings: tuple[float, ...] = ()
+    understood: tuple[str, ...] = ()
+    text_fields: tuple[str, ...] = ()
 
     @classmethod
     def from_frame(
@@ -47,6 +55,7 @@ class Annotations:
         classes: Sequence[str] = ("no", "yes"),
         split_seed: int = 0,
         released_names: Collection[str] = (),
+        where: Callable[[Any], str] = "Row {}".format,
     ) -> "Annotations":
         """Builds a corpus from one row per label. The order of the rows does not matter.
 
@@ -56,14 +65,16 @@ class Annotations:
             classes: The names of the classes.
             split_seed: Seeds the 80/10/10 split by text when there is no `split` column.
             released_names: Annotator names that are public already.
+            where: Names a row in an error, given its index.
         """
-        _check_rows(rows, len(classes))
+        _check_rows(rows, len(classes), where)
         rows = rows.astype({"item_id": str, "text": str, "annotator": str})
         given = rows[rows["label"].notna()]
         kept = given.drop_duplicates(["item_id", "annotator"], keep="last")
         if kept.empty:
             raise InputError("The data holds no labels.")
-        items, moved = _item_table(given, split_seed)
+        check_limits(len(kept), kept["annotator"].nunique())
+        items, moved = _item_table(given, split_seed, where)
         annotators = tuple(sorted(kept["annotator"].unique(), key=_natural_order))
         labels = pd.DataFrame(
             {
@@ -72,9 +83,11 @@ class Annotations:
                 "label": kept["label"].to_numpy(np.int64),
             }
         ).sort_values(["item", "annotator"], ignore_index=True)
+        repeats = len(given) - len(kept)
+        changes = repeats and len(given.drop_duplicates(["item_id", "annotator", "label"])) - len(kept)
         counts = {
             "Rows without a label, left out": len(rows) - len(given),
-            "Labels that the same annotator gave again, of which the last counts": len(given) - len(kept),
+            f"Labels that the same annotator gave again ({changes:,} differently), of which the last counts": repeats,
             "Items whose text is also in a later split, moved there": moved,
             "Items with an empty text, kept": int((items["text"].str.strip() == "").sum()),
         }
@@ -98,12 +111,19 @@ class Annotations:
         return digest.hexdigest()[:16]
 
 
-def _check_rows(rows: pd.DataFrame, class_count: int) -> None:
+def check_limits(labels: int, annotators: int) -> None:
+    """Refuses a corpus with too many labels or annotators."""
+    for count, limit, what in ((labels, MAX_LABELS, "labels"), (annotators, MAX_ANNOTATORS, "annotators")):
+        if count > limit:
+            raise InputError(f"The data has {count:,} {what}, over the limit of {limit:,}.")
+
+
+def _check_rows(rows: pd.DataFrame, class_count: int, where: Callable[[Any], str]) -> None:
     if missing := [name for name in ("item_id", "text", "annotator", "label") if name not in rows]:
         raise InputError(f"The table lacks {listing(missing)}. It has {listing(map(str, rows.columns))}.")
     for column in ("item_id", "text", "annotator"):
         if rows[column].isna().any():
-            raise InputError(f"Row {rows.index[rows[column].isna()][0]} has no {column}.")
+            raise InputError(f"{where(rows.index[rows[column].isna()][0])} has no {column}.")
     labels = rows["label"].dropna()
     if len(odd := labels[~labels.isin([*range(class_count), False, True])]):
         raise InputError(f"A label must be a class index from 0 to {class_count - 1}, not {odd.tolist()[0]!r}.")
@@ -111,14 +131,19 @@ def _check_rows(rows: pd.DataFrame, class_count: int) -> None:
         raise InputError(f"A split must be one of {listing(SPLITS)}, not {odd.tolist()[0]!r}.")
 
 
-def _item_table(rows: pd.DataFrame, split_seed: int) -> tuple[pd.DataFrame, int]:
+def _item_table(rows: pd.DataFrame, split_seed: int, where: Callable[[Any], str]) -> tuple[pd.DataFrame, int]:
     """Returns one row per item, and how many items changed split to keep their text in one."""
     columns = [name for name in ("item_id", "text", "split") if name in rows]
     seen = rows[columns].drop_duplicates().sort_values(columns, ignore_index=True)
     text_keys = seen["text"].map(canonical)
     texts_per_id = text_keys.groupby(seen["item_id"]).nunique()
     if (texts_per_id > 1).any():
-        raise InputError(f"Item {texts_per_id.idxmax()} has two different texts. Give each text its own id.")
+        item = texts_per_id.idxmax()
+        first, second = rows["text"][rows["item_id"] == item].map(canonical).drop_duplicates().index[:2]
+        raise InputError(
+            f"Item {item} has two different texts. {where(first)} has one, and {where(second)} another. "
+            "Give each text its own id."
+        )
     splits = separate_splits(text_keys, seen["split"]) if "split" in seen else draw_splits(text_keys, split_seed)
     moved = seen["item_id"][splits != seen.get("split", splits)].nunique()
     items = seen.assign(split=splits).drop_duplicates("item_id").rename(columns={"item_id": "id"})

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from annoshot.datamodules.annotations import Annotations
+from annoshot.datamodules.formats.exports import MalformedEntry, pair_labels
 from annoshot.datamodules.releases import Release, find_folders
 from annoshot.errors import InputError, listing, suggest
 from annoshot.records import reading, yes_or_no
@@ -59,16 +60,16 @@ def _read_part(folder: Path, part: str, task: str) -> Iterator[tuple[Any, ...]]:
         where = f"Item {number} of {file}"
         try:
             text, annotators = entry["text"].strip(), entry["annotators"].split(",")
-            labels = _label_field(entry, task).split(",")
+            pairs = pair_labels(annotators, _label_field(entry, task).split(","))
+        except MalformedEntry as error:
+            raise InputError(f"{where} {error}.") from error
         except KeyError as error:
             raise InputError(f"{where} lacks the field {error}.") from error
         except (AttributeError, TypeError) as error:
             raise InputError(f"{where} must give its text, annotators and labels as strings.") from error
-        if len(annotators) != len(labels):
-            raise InputError(f"{where} has {len(annotators)} annotators but {len(labels)} labels.")
-        for annotator, label in zip(annotators, labels, strict=True):
+        for annotator, label in pairs:
             # The numbers restart in each file, so an id carries the file's part too.
-            yield f"{part}-{number}", text, _SPLIT_OF_PART[part], annotator.strip(), yes_or_no(label, where)
+            yield f"{part}-{number}", text, _SPLIT_OF_PART[part], annotator, yes_or_no(label, where)
 
 
 def _label_field(entry: Any, task: str) -> Any:

@@ -29,6 +29,11 @@ def release(task: str) -> Release:
     )
 
 
+def is_in(path: Path) -> bool:
+    """Whether a folder holds MFSC's layout."""
+    return bool(find_folders(path, "annotators/*/train.csv") or path.name == "annotators")
+
+
 def read_mfsc(path: str | Path, task: str | None = None) -> Annotations:
     """Reads `TASK/annotators/NAME/{train,val,test}.csv` in or below `path`, with the published splits.
 

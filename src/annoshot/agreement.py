@@ -1,6 +1,7 @@
 """Chance-corrected agreement, from counts of shape (items, classes). Items may have any number of labels."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,27 @@ def fleiss_kappa(votes: Counts) -> float:
     raters = votes.sum(axis=1)
     observed = ((votes * (votes - 1)).sum(axis=1) / (raters * (raters - 1))).mean()
     return _beyond_chance(observed, (votes / raters[:, None]).mean(axis=0))
+
+
+def krippendorff_alpha(votes: Counts, ratings: Sequence[float] = (), by_rank: bool = True) -> float:
+    """Returns Krippendorff's alpha over the items with at least two labels, or NaN if it is undefined.
+
+    Args:
+        votes: Each item's count of each class.
+        ratings: The classes' values, ascending. Without them the classes are nominal.
+        by_rank: Use the ordinal distance between ratings, rather than the interval one.
+    """
+    votes = votes[votes.sum(axis=1) > 1]
+    totals = votes.sum(axis=0).astype(float)
+    if len(ratings):
+        places = totals.cumsum() - totals / 2 if by_rank else np.asarray(ratings)
+        distance = np.subtract.outer(places, places) ** 2
+    else:
+        distance = 1 - np.eye(len(totals))
+    # A label paired with itself is at distance 0, so the coincidences' diagonal needs no correction.
+    coincidences = votes.T @ (votes / (votes.sum(axis=1, keepdims=True) - 1))
+    expected = totals @ distance @ totals
+    return float(1 - (totals.sum() - 1) * (coincidences * distance).sum() / expected) if expected else math.nan
 
 
 def kappa_with_group(labels: Counts, group_votes: Counts) -> float:

@@ -1,6 +1,14 @@
-"""When two texts count as the same."""
+"""Making a text of several fields, and when two texts count as the same."""
 
 import unicodedata
+from collections.abc import Sequence
+
+
+def join_fields(names: Sequence[str], values: Sequence[str]) -> str:
+    """Returns one text: a lone field as it is, or a line `name: value` for each of several that is filled."""
+    if len(names) == 1:
+        return values[0].strip()
+    return "\n".join(f"{name}: {value.strip()}" for name, value in zip(names, values, strict=True) if value.strip())
 
 
 def canonical(text: str) -> str:

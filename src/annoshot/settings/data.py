@@ -7,9 +7,26 @@ from annoshot.settings.schema import setting
 
 @dataclass
 class DataSettings:
-    corpus: str = setting("demo", "Which corpus to read", choices=("demo", "brexit", "mfsc"))
-    path: str | None = setting(None, "The corpus's folder or one above it; unset downloads it")
+    corpus: str = setting("demo", "Which corpus to read", choices=("demo", "brexit", "mfsc", "custom"))
+    path: str | None = setting(None, "Your file or folder of labels; for a published corpus, unset downloads it")
     task: str | None = setting(
         None, "Brexit: hate (unset), offensive or aggressive. MFSC: a label's folder, Moral if unset"
     )
     mirror: str = setting("https://raw.githubusercontent.com", "Where downloads come from")
+    text_column: list[str] | None = setting(None, "The column with the texts, or several to join in this order")
+    annotator_column: str | None = setting(None, "In a table with a row per label, the column that says who gave it")
+    label_column: str | None = setting(None, "In such a table, the column or question with the labels")
+    wide_columns: list[str] | None = setting(
+        None, "In a table with a column per annotator, their names or patterns such as rater_*"
+    )
+    id_column: str | None = setting(None, "The column with the items' ids; the text column means there is none")
+    split_column: str | None = setting(None, "The column that says train, val or test")
+    split_seed: int = setting(0, "Seeds the splits that the data does not give", at_least=0)
+    classes: list[str] | None = setting(None, "All the classes in order, lowest first; of two, the second is positive")
+    positive: list[str] | None = setting(None, "The positive class, or several; all others are then negative")
+    scale: str = setting(
+        "auto",
+        "Whether three or more classes have an order; auto is ordinal for numbers",
+        choices=("auto", "nominal", "ordinal"),
+    )
+    skip_labels: list[str] | None = setting(None, "Values that mean no label, such as unsure or 99")

@@ -1,0 +1,60 @@
+"""What to tell the user about a corpus that was read."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import numpy as np
+
+from annoshot.agreement import count_pairs
+from annoshot.datamodules.annotations import Annotations
+from annoshot.datamodules.splits import SPLITS
+from annoshot.errors import listing
+from annoshot.texts import canonical
+
+FEW_LABELS = 20
+_LONG_TEXT_CHARACTERS = 2_000  # About 512 tokens of English
+
+
+def describe_classes(annotations: Annotations) -> str:
+    """Returns a line on the classes, which names the setting that would change them."""
+    classes = annotations.classes
+    if len(classes) == 2:
+        return f"Classes: {classes[0]} and {classes[1]}; the positive one is {classes[1]}"
+    if annotations.ratings:
+        return f"Classes: ordinal, {' < '.join(classes)} (data.scale=nominal if they have no order)"
+    return f"Classes: nominal, {listing(classes)} (data.scale=ordinal if they have an order)"
+
+
+def describe_splits(annotations: Annotations, origin: str, drawn: Collection[str] = ()) -> str:
+    """Returns a line on the splits' sizes, and on which came from `origin` and which were drawn."""
+    sizes = listing(f"{len(annotations.items_in(split)):,} {split}" for split in SPLITS)
+    if len(drawn) == 2:
+        return f"Splits: {sizes}, drawn by data.split_seed"
+    return f"Splits: {sizes}, from {origin}" + "".join(f", with {split} drawn from train" for split in drawn)
+
+
+def remarks(annotations: Annotations) -> list[str]:
+    """Counts what is unusual but was kept as it is."""
+    labels, names, texts = annotations.labels, np.array(annotations.annotators), annotations.items["text"].tolist()
+    given = count_pairs(
+        labels["annotator"].to_numpy(), labels["label"].to_numpy(), (len(names), len(annotations.classes))
+    )
+    few = given.sum(axis=1) < FEW_LABELS
+    spellings = Counter(map(canonical, annotations.annotators))
+    people = {
+        f"with fewer than {FEW_LABELS} labels": names[few],
+        "who gave one class throughout": names[~few & (np.count_nonzero(given, axis=1) == 1)],
+        "whose names differ only in case or spacing": [name for name in names if spellings[canonical(name)] > 1],
+    }
+    counts = {
+        "Texts that stand under several ids, kept as separate items of one split": sum(
+            count > 1 for count in Counter(map(canonical, texts)).values()
+        ),
+        f"Texts of over {_LONG_TEXT_CHARACTERS:,} characters, which model.max_tokens may cut": sum(
+            len(text) > _LONG_TEXT_CHARACTERS for text in texts
+        ),
+        **{f"Annotators {what} ({listing(found, most=3)}), kept": len(found) for what, found in people.items()},
+    }
+    if len(labels) > len(texts) == len(labels.drop_duplicates(["item", "label"])):
+        counts["Nobody ever disagrees, so the column may hold an agreed label. Items"] = len(texts)
+    return [f"{what}: {count:,}" for what, count in counts.items() if count]

@@ -1,0 +1,135 @@
+"""The statistics of a corpus."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from annoshot.agreement import count_pairs, fleiss_kappa, kappa_with_group, krippendorff_alpha
+from annoshot.datamodules import Annotations, read_corpus
+from annoshot.datamodules.annotations import Indices
+from annoshot.datamodules.splits import SPLITS
+from annoshot.inspection.differences import Differences, measure_differences
+from annoshot.inspection.terminal import show_inspection
+from annoshot.settings import DataSettings
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What `annoshot inspect` shows. An undefined statistic is NaN.
+
+    Attributes:
+        annotations: The corpus, as training would read it.
+        by_annotator: Indexed by name. `labels` counts them, `classes` does so by class, `rate` is the
+            share of positives, the mean rating or the share of the commonest class, `agreement` is
+            how often another label of the same item is the same, and `kappa` corrects that for chance.
+        krippendorff_alpha: With the ordinal distance for ratings.
+        fleiss_kappa: Always treats the classes as nominal.
+        differences: How much of the disagreement is systematic. None if no item has two labels.
+    """
+
+    annotations: Annotations
+    by_annotator: pd.DataFrame
+    krippendorff_alpha: float
+    fleiss_kappa: float
+    differences: Differences | None
+
+    @classmethod
+    def of(cls, annotations: Annotations) -> "Inspection":
+        """Computes the statistics of any corpus."""
+        labels, shape = annotations.labels, (len(annotations.items), len(annotations.classes))
+        votes = count_pairs(labels["item"].to_numpy(), labels["label"].to_numpy(), shape)
+        return cls(
+            annotations,
+            _annotator_table(annotations, votes),
+            krippendorff_alpha(votes, annotations.ratings),
+            fleiss_kappa(votes),
+            measure_differences(annotations, votes),
+        )
+
+    @property
+    def classes(self) -> dict[str, int]:
+        """The number of labels in each class."""
+        counts = np.bincount(self.annotations.labels["label"], minlength=len(self.annotations.classes))
+        return dict(zip(self.annotations.classes, counts.tolist(), strict=True))
+
+    @property
+    def scale(self) -> str:
+        """`binary`, `ordinal` or `nominal`."""
+        return "binary" if len(self.annotations.classes) == 2 else "ordinal" if self.annotations.ratings else "nominal"
+
+    @property
+    def verdict(self) -> str:
+        """Whether personal models are worth training: `worthwhile`, `small`, `noise` or `unknown`."""
+        return self.differences.verdict if self.differences else "unknown"
+
+    def to_json(self) -> str:
+        """Returns everything as JSON, with null for what is undefined."""
+        annotations = self.annotations
+        content = {
+            "format_version": FORMAT_VERSION,
+            "items": len(annotations.items),
+            "annotators": len(annotations.annotators),
+            "labels": len(annotations.labels),
+            "classes": self.classes,
+            "scale": self.scale,
+            "positive": annotations.classes[1] if self.scale == "binary" else None,
+            "splits": {split: len(annotations.items_in(split)) for split in SPLITS},
+            "fingerprint": annotations.fingerprint,
+            "understood": annotations.understood,
+            "problems": annotations.notes,
+            "krippendorff_alpha": self.krippendorff_alpha,
+            "fleiss_kappa": self.fleiss_kappa,
+            "differences": self.differences and asdict(self.differences),
+            "verdict": self.verdict,
+            "by_annotator": self.by_annotator.to_dict("index"),
+        }
+        return json.dumps(_rounded(content), indent=1, ensure_ascii=False)
+
+    def show(self) -> None:
+        """Prints the statistics. Of many annotators, it lists those who agree least and most."""
+        show_inspection(self)
+
+
+def inspect_labels(source: str | Path | pd.DataFrame, data: DataSettings) -> Inspection:
+    """Reads a file, a folder or a DataFrame as training would, and describes it."""
+    if isinstance(source, pd.DataFrame):
+        return Inspection.of(read_corpus(data, source))
+    return Inspection.of(read_corpus(replace(data, path=str(source))))
+
+
+def _annotator_table(annotations: Annotations, votes: Indices) -> pd.DataFrame:
+    item, label = annotations.labels["item"].to_numpy(), annotations.labels["label"].to_numpy()
+    one_hot = np.eye(len(annotations.classes), dtype=np.int64)
+    counted = 1 if len(annotations.classes) == 2 else votes.sum(axis=0).argmax()
+    values = np.array(annotations.ratings) if annotations.ratings else one_hot[counted]
+    rows = []
+    for own in annotations.labels.groupby("annotator").indices.values():
+        given = label[own]
+        rest = votes[item[own]] - one_hot[given]
+        others = rest.sum(axis=1)
+        same = rest[np.arange(len(given)), given][others > 0] / others[others > 0]
+        rows.append(
+            {
+                "labels": len(given),
+                "classes": dict(zip(annotations.classes, one_hot[given].sum(axis=0).tolist(), strict=True)),
+                "rate": values[given].mean(),
+                "agreement": same.mean() if len(same) else math.nan,
+                "kappa": kappa_with_group(given, rest),
+            }
+        )
+    return pd.DataFrame(rows, index=pd.Index(annotations.annotators, name="annotator"))
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(inner) for key, inner in value.items()}
+    if isinstance(value, float):
+        return None if math.isnan(value) else round(value, 6)
+    return value
