@@ -87,7 +87,7 @@ class Annotations:
         changes = repeats and len(given.drop_duplicates(["item_id", "annotator", "label"])) - len(kept)
         counts = {
             "Rows without a label, left out": len(rows) - len(given),
-            f"Labels that the same annotator gave again ({changes:,} differently), of which the last counts": repeats,
+            f"Labels that the same annotator gave again, of which the last counts ({changes:,} differ)": repeats,
             "Items whose text is also in a later split, moved there": moved,
             "Items with an empty text, kept": int((items["text"].str.strip() == "").sum()),
         }
@@ -142,7 +142,7 @@ def _item_table(rows: pd.DataFrame, split_seed: int, where: Callable[[Any], str]
         first, second = rows["text"][rows["item_id"] == item].map(canonical).drop_duplicates().index[:2]
         raise InputError(
             f"Item {item} has two different texts. {where(first)} has one, and {where(second)} another. "
-            "Give each text its own id."
+            "Give each text its own id. In a file, data.id_column can name another column, or the text's."
         )
     splits = separate_splits(text_keys, seen["split"]) if "split" in seen else draw_splits(text_keys, split_seed)
     moved = seen["item_id"][splits != seen.get("split", splits)].nunique()

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -28,8 +29,6 @@ _WHOLE_NUMBER = re.compile(r"(\d+)\.0+")
 
 def read_own_path(path: Path, data: DataSettings) -> Annotations:
     """Reads a file, or a folder with a file for each split."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
     if not path.is_dir():
         return _interpret(sources.read_file(path, header_landmark(data)), data)
     if "train" in (files := sources.split_files(path)):
@@ -58,15 +57,16 @@ def _interpret(table: Table, data: DataSettings) -> Annotations:
     rows, annotators, labels = rows[kept], annotators[kept], labels[kept]
 
     labelled = rows[~np.isnan(labels)]
-    texts = _each(functools.partial(_join, columns.text_fields), *map(table.texts, columns.text))
-    splits = _splits(table, columns, labelled)
+    texts = _texts(table, columns)
     ids = _ids(table, columns, texts, labelled)
     _refuse_gaps(table, columns.annotator, labelled[annotators[~np.isnan(labels)] == ""])
-    values = {"item_id": ids[rows], "text": texts[rows], "split": splits[rows], "annotator": annotators}
+    values = {"item_id": ids[rows], "text": texts[rows], "annotator": annotators}
+    if given_splits := bool(columns.split or table.splits):
+        values["split"] = _splits(table, columns, labelled)[rows]
     frame = pd.DataFrame(values, index=rows, dtype=object).assign(label=labels)
-    read = Annotations.from_frame(frame, classes.names, where=table.where)
+    read = Annotations.from_frame(frame, classes.names, data.split_seed, where=table.where)
 
-    items, drawn = fill_splits(read.items, data.split_seed)
+    items, drawn = fill_splits(read.items, data.split_seed) if given_splits else (read.items, ["val", "test"])
     read = replace(read, items=items, ratings=classes.ratings, text_fields=columns.text_fields)
     left_out = [f"{what}, left out: {count:,}" for what, count in table.left_out.items()]
     shape = "a column per annotator" if columns.wide else "a row per label"
@@ -97,10 +97,14 @@ def _label_cells(table: Table, columns: Columns) -> tuple[Indices, Texts, Texts]
     return np.concatenate([rows, empty]), annotators, cells
 
 
+def _texts(table: Table, columns: Columns) -> Texts:
+    names, fields = columns.text_fields, [table.texts(name) for name in columns.text]
+    return fields[0] if len(fields) == 1 else _each(lambda *values: join_fields(names, values), *fields)
+
+
 def _splits(table: Table, columns: Columns, labelled: Indices) -> Texts:
-    """Returns each row's split. Without any, all are training texts, from which the other splits are then drawn."""
     if not columns.split:
-        return np.array(table.splits or ["train"] * len(table), dtype=object)
+        return np.array(table.splits, dtype=object)
     words = table.texts(columns.split)
     splits = _each(lambda word: SPLIT_OF_WORD.get(word.casefold(), ""), words)
     if len(odd := labelled[splits[labelled] == ""]):
@@ -110,7 +114,7 @@ def _splits(table: Table, columns: Columns, labelled: Indices) -> Texts:
         )
     if table.splits and len(odd := labelled[splits[labelled] != np.array(table.splits, dtype=object)[labelled]]):
         raise InputError(f"{table.where(odd.min())} is in the split {words[odd.min()]}, against its file's name.")
-    return np.where(splits == "", "train", splits)
+    return np.where(splits == "", "train", splits)  # Rows without a label need no split.
 
 
 def _ids(table: Table, columns: Columns, texts: Texts, labelled: Indices) -> Texts:
@@ -133,10 +137,6 @@ def _each(function: Callable[..., str], *columns: Iterable[Any]) -> Texts:
     return np.array(list(map(functools.cache(function), *columns)), dtype=object)
 
 
-def _join(names: tuple[str, ...], *values: str) -> str:
-    return join_fields(names, values)
-
-
 def _name(cell: str) -> str:
-    """Undoes the `.0` that a column of numbers gets when it has a gap. `007` stays as it is."""
-    return number[1] if (number := _WHOLE_NUMBER.fullmatch(cell)) else cell
+    """Undoes the `.0` that a column of numbers gets when it has a gap, and unifies accents. `007` stays as it is."""
+    return number[1] if (number := _WHOLE_NUMBER.fullmatch(cell)) else unicodedata.normalize("NFC", cell)

@@ -57,4 +57,6 @@ def remarks(annotations: Annotations) -> list[str]:
     }
     if len(labels) > len(texts) == len(labels.drop_duplicates(["item", "label"])):
         counts["Nobody ever disagrees, so the column may hold an agreed label. Items"] = len(texts)
+    empty = [split for split in SPLITS if not len(annotations.items_in(split))]
+    counts[f"Splits without a text ({listing(empty)}), which training needs"] = len(empty)
     return [f"{what}: {count:,}" for what, count in counts.items() if count]

@@ -121,7 +121,7 @@ class _Labels:
                 f"{listing((name[:40] for name in self.names.values()), most=5)}. Check data.label_column."
             )
         for key, label in self.spellings.items():
-            parts = [label_key(part) for part in re.split("[,;|]", label)]
+            parts = [label_key(part) for part in re.split("[,;|]", key)]
             if label.startswith(("[", "{")) or (len(parts) > 1 and all(part in self.names for part in parts)):
                 raise self._fault(key, "but an annotator can give an item only one class", "data.classes")
         if len(self.names) == 1:
@@ -133,6 +133,10 @@ class _Labels:
         if numbers and words and data.scale != "nominal":
             fewer = min(words, numbers, key=lambda keys: sum(self.sizes[key] for key in keys))
             raise self._fault(fewer[0], f"among {'numbers' if fewer is words else 'words'}", "data.classes")
+        if (rare := self._rare()) and len(self.names) - len(rare) == 2 and data.scale == "auto":
+            # One slip would turn a yes-or-no task into another kind.
+            usual = (self.names[key] for key in numbers + words if key not in rare)
+            raise self._fault(rare[0], f"where nearly all are {' or '.join(usual)}", "data.classes")
         return numbers + words
 
     def negative_and_positive(self, order: list[str], wanted: list[str]) -> list[list[str]]:
@@ -174,9 +178,13 @@ class _Labels:
         return ratings
 
     def rare_notes(self) -> list[str]:
-        rare = [key for key, size in self.sizes.items() if size <= min(2, self.sizes.total() / 20)]
+        rare = self._rare()
         places = [f"{self.names[key]} ({self._where(self.spellings[key])})" for key in rare[:3]]
         return [f"Classes so rare that they may be slips, such as {listing(places)}: {len(rare)}"] if rare else []
+
+    def _rare(self) -> list[str]:
+        total = self.sizes.total()
+        return [key for key, size in self.sizes.items() if size <= min(max(2, total / 1000), total / 50)]
 
     def _fault(self, key: str, fault: str, setting: str) -> InputError:
         label = self.spellings[key]

@@ -54,7 +54,7 @@ class Columns:
             f"{len(self.wide):,} annotators": listing(self.wide, most=24),
         }
         used = {*self.text, self.id, self.split, self.annotator, self.label, *self.wide}
-        unused = listing((name for name in table.names if name not in used), most=12)
+        unused = listing((name for name in table.names if name not in used and table.filled(name).cells), most=12)
         read = "; ".join(f"{role} from {names}" for role, names in roles.items() if names)
         return [f"Columns: {read}", *([f"Not read: {unused}"] if unused else [])]
 
@@ -82,20 +82,18 @@ def recognise_columns(table: Table, data: DataSettings) -> Columns:
         raise InputError("Set either data.wide_columns, or data.annotator_column and data.label_column, not both.")
     finder = _Finder(table)
     text = [finder.named(name, "text") for name in data.text_column or []]
-    item, split, annotator, label = (
+    split, annotator, label = (
         (name := getattr(data, f"{role}_column")) and finder.named(name, role)
-        for role in ("id", "split", "annotator", "label")
+        for role in ("split", "annotator", "label")
     )
     text = text or finder.text()
-    # Several labels of one text stand in several rows of a long table, and in one row of a wide table.
-    texts_repeat = len(set(zip(*map(table.texts, text), strict=True))) <= 0.75 * len(table)
+    texts_repeat = _texts_repeat(table, text)
     split = split or finder.split()
     if not annotator and not data.wide_columns:
         annotator = finder.usual("annotator", *_ANNOTATOR, *(_ANNOTATOR_OR_AUTHOR if texts_repeat else ()))
-    if not item:
-        item = finder.usual("id", *_ID)
-        if item and annotator and texts_repeat and len(set(table.filled(item).cells)) == len(table):
-            item = None  # It numbers the labels, not the items.
+    item = finder.named(data.id_column, "id") if data.id_column else finder.usual("id", *_ID)
+    if item and not data.id_column and annotator and texts_repeat and len(table.filled(item).distinct) == len(table):
+        item = None  # It numbers the labels, not the items.
     if item in text:
         item = None
     if annotator:
@@ -148,7 +146,7 @@ class _Finder:
 
     def split(self) -> str | None:
         for name in _usual(self.free, *_SPLIT_OR_OTHER) if not _usual(self.free, *_SPLIT) else []:
-            if {cell.casefold() for cell in set(self.table.filled(name).cells)} <= SPLIT_OF_WORD.keys():
+            if {cell.casefold() for cell in self.table.filled(name).distinct} <= SPLIT_OF_WORD.keys():
                 return self._take_only([name], "split")
         return self.usual("split", *_SPLIT)
 
@@ -167,9 +165,13 @@ class _Finder:
         if not looks_long and (found := annotator_columns(self.table, others, numbered_only=bool(labels))):
             return found
         raise InputError(
-            f"Cannot tell who gave the labels in {self.table.source}. Its columns are {listing(self.table.names)}. "
+            f"Cannot tell who gave the labels in {self.table.source}. {self._contents()}. "
             "Set data.annotator_column if a row holds one label, or data.wide_columns if each annotator has a column."
         )
+
+    def _contents(self) -> str:
+        names = (name if self.table.filled(name).cells else f"{name} (empty)" for name in self.table.names)
+        return f"Its columns are {listing(names)}"
 
     def _starting(self, prefix: str) -> list[str]:
         return [name for name in self.free if name.casefold().startswith(prefix)]
@@ -179,7 +181,7 @@ class _Finder:
 
     def _take_only(self, found: list[str], role: str) -> str:
         if len(found) != 1:
-            problem = f"It could be {listing(found)}" if found else f"Its columns are {listing(self.table.names)}"
+            problem = f"It could be {listing(found)}" if found else self._contents()
             several = ", or to several" if role == "text" else ""
             raise InputError(
                 f"Cannot tell which column of {self.table.source} holds the {role}. {problem}. "
@@ -187,6 +189,12 @@ class _Finder:
             )
         self.free = [name for name in self.free if name != found[0]]
         return found[0]
+
+
+def _texts_repeat(table: Table, fields: list[str]) -> bool:
+    """Whether texts stand in several rows, as they do when a row holds one label."""
+    texts = table.filled(fields[0]).distinct if len(fields) == 1 else set(zip(*map(table.texts, fields), strict=True))
+    return len(texts) <= 0.75 * len(table)
 
 
 def _plain(name: str) -> str:

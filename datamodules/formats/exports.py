@@ -48,7 +48,7 @@ def _lewidi_rows(entry: Entry, left_out: Counter[str]) -> Iterator[Entry]:
     pairs = list(labels.items()) if isinstance(labels, dict) else pair_labels(entry["annotators"], labels)
     info = entry.get("other_info") or {}
     others = info.get("other annotations") or info.get("other_annotations") or {}
-    further = {task: given.split(",") for task, given in others.items() if given.count(",") == len(pairs) - 1}
+    further = {task: cells for task, given in others.items() if len(cells := str(given).split(",")) == len(pairs)}
     for place, (annotator, label) in enumerate(pairs):
         yield item | {"annotator": annotator, "label": label} | {task: given[place] for task, given in further.items()}
     if not pairs:
@@ -160,7 +160,10 @@ EXPORTS = (
     Export("MTurk", lambda entry: bool(_mturk_status(entry)), _mturk_rows),
     Export(
         "LeWiDi",
-        lambda entry: entry.keys() >= {"annotators", "annotations"} or isinstance(entry.get("annotations"), dict),
+        lambda entry: (
+            entry.keys() >= {"text", "annotations"}
+            and ("annotators" in entry or isinstance(entry["annotations"], dict))
+        ),
         _lewidi_rows,
     ),
 )

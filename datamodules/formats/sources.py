@@ -107,7 +107,7 @@ def _export_rows(export: Export, entries: Numbered, table: Table, row_word: str,
 
 def _count_rows(path: Path, kind: records.FileType) -> int:
     """Counts without parsing, so that a file past a limit is refused at once. A file held whole has its own limit."""
-    if kind.whole:
+    if kind.whole or path.is_fifo():
         return 0
     if path.stat().st_size > MAX_STREAMED_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_STREAMED_BYTES // 2**30} GiB a file.")

@@ -17,20 +17,21 @@ from annoshot.errors import InputError
 from annoshot.records import MAX_CELL_CHARACTERS, Entry, column_key
 
 Texts = NDArray[np.object_]
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 @dataclass
 class Column:
-    """A column's filled cells, and the rows that they are in."""
+    """A column's filled cells, the rows that they are in, and the one string that equal cells share."""
 
     name: str
     rows: "array[int]" = field(default_factory=lambda: array("i"))
     cells: list[str] = field(default_factory=list)
+    distinct: dict[str, str] = field(default_factory=dict)
 
 
 class Table:
-    """Rows from one or more files. Empty cells take no room, and equal cells share one string.
+    """Rows from one or more files. Empty cells take no room.
 
     Attributes:
         source: The file or folder, for messages.
@@ -46,7 +47,6 @@ class Table:
         self.left_out: Counter[str] = Counter()
         self._by_key: dict[str, Column] = {}
         self._by_name: dict[str, Column] = {}
-        self._strings: dict[str, str] = {}
         self._numbers: list[object] = []
         self._parts: list[tuple[int, str, str]] = []
 
@@ -86,8 +86,9 @@ class Table:
         column = self.filled(name)
         if len(twice := np.flatnonzero(np.diff(column.rows) == 0)):
             raise InputError(f"{self.where(column.rows[twice[0]])} has more than one {name}. Keep only one.")
-        for cell in dict.fromkeys(column.cells):
-            if (too_long := len(cell) > MAX_CELL_CHARACTERS) or _NOT_TEXT.search(cell):
+        for cell in column.distinct:
+            too_long = len(cell) > MAX_CELL_CHARACTERS
+            if too_long or "\0" in cell or (not cell.isascii() and _HALF_CHARACTER.search(cell)):
                 fault = f"over the limit of {MAX_CELL_CHARACTERS:,} characters" if too_long else "a broken character"
                 raise InputError(f"{self.where(column.rows[column.cells.index(cell)])} has {fault} in {name}.")
         return column
@@ -102,7 +103,7 @@ class Table:
             column = self._by_name.get(name) or self._add_column(name)
             if value := value.strip():
                 column.rows.append(row)
-                column.cells.append(self._strings.setdefault(value, value))
+                column.cells.append(column.distinct.setdefault(value, value))
 
     def _add_column(self, name: str) -> Column:
         return self._by_name.setdefault(name, self._by_key.setdefault(column_key(name), Column(name)))

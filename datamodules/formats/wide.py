@@ -69,5 +69,5 @@ def _one_vocabulary(value_sets: list[set[object]]) -> bool:
     known = set().union(*value_sets[:1])
     while linked := [values for values in value_sets if values & known]:
         known.update(*linked)
-        value_sets = [values for values in value_sets if not values & known or not values <= known]
+        value_sets = [values for values in value_sets if not values <= known]
     return not value_sets

@@ -148,7 +148,7 @@ def _under_header(path: Path, rows: Rows, landmark: Landmark, full_rows: bool) -
         raise InputError(f"{path} has no column named {landmark.column}. {found}")
     names = [f"Unnamed: {place}" if _blank([cell]) else str(cell).strip() for place, cell in enumerate(header)]
     refuse_repeated_columns(path, filled)
-    width, needed = len(names), len(names) - _trailing_blanks(header)
+    width, needed = len(names), _needed_cells(header)
     for number, cells in rows:
         if len(cells) != width:
             if not _blank(cells[width:]) or (full_rows and len(cells) < needed):
@@ -245,8 +245,10 @@ def _blank(cells: list[Any]) -> bool:
     return True
 
 
-def _trailing_blanks(cells: list[Any]) -> int:
-    return next(count for count, cell in enumerate(reversed(cells)) if not _blank([cell]))
+def _needed_cells(header: list[Any]) -> int:
+    """A row may stop before a header's stray last separator, or before the two columns that MTurk leaves to fill."""
+    optional = itertools.takewhile(lambda name: _blank([name]) or name in ("Approve", "Reject"), reversed(header))
+    return len(header) - len(list(optional))
 
 
 def yes_or_no(cell: str, where: str, classes: tuple[str, ...] = ()) -> int | None:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -29,7 +30,7 @@ _VERDICTS = {
 
 def show_inspection(inspection: "Inspection") -> None:
     """Prints what was read, the annotators, their agreement and the verdict."""
-    annotations, console = inspection.annotations, rich.get_console()
+    annotations = inspection.annotations
     total, per_item = len(annotations.labels), annotations.labels["item"].value_counts()
     shares = listing(f"{name}: {count:,} ({count / total:.1%})" for name, count in inspection.classes.items())
     read = [
@@ -39,15 +40,15 @@ def show_inspection(inspection: "Inspection") -> None:
         ("Labels", shares),
         *(("Problem", note) for note in annotations.notes),
     ]
-    console.print(_lines(read))
-    console.print(_annotator_table(inspection))
+    _print_lines(read)
+    rich.print(_annotator_table(inspection))
     alpha = f"Krippendorff's alpha{' (ordinal)' * bool(annotations.ratings)} {_number(inspection.krippendorff_alpha)}"
     found = [
         ("Agreement", f"{alpha}, Fleiss' kappa {_number(inspection.fleiss_kappa)}"),
         *([("Variance", _variance(inspection.differences))] if inspection.differences else []),
         ("Verdict", _VERDICTS[inspection.verdict]),
     ]
-    console.print(_lines(found))
+    _print_lines(found)
 
 
 def _variance(differences: Differences) -> str:
@@ -69,7 +70,7 @@ def _annotator_table(inspection: "Inspection") -> Table:
         enough = min(FEW_LABELS, people["labels"].nlargest(_MOST_ANNOTATORS).min())
         ranked = people[people["labels"] >= enough].sort_values("kappa", kind="stable", na_position="first")
         parts = [ranked.head(_MOST_ANNOTATORS // 3), ranked.tail(_MOST_ANNOTATORS // 3)]
-        table.caption = f"Lowest and highest kappa of the {len(ranked):,} with {enough} or more labels. --json has all."
+        table.caption = f"The lowest and highest kappas of the {len(ranked):,} with {enough}+ labels. --json has all."
     for part in parts:
         for name, labels, *scores in part[["labels", "rate", "agreement", "kappa"]].itertuples(name=None):
             table.add_row(_plain(name), f"{labels:,}", *map(_number, scores))
@@ -77,11 +78,9 @@ def _annotator_table(inspection: "Inspection") -> Table:
     return table
 
 
-def _lines(pairs: "list[tuple[str, str] | list[str]]") -> Table:
-    grid = Table.grid(Column(style="bold", min_width=9), Column(overflow="fold"), padding=(0, 2))
+def _print_lines(pairs: Iterable[Sequence[str]]) -> None:
     for title, line in pairs:
-        grid.add_row(title, _plain(line))
-    return grid
+        rich.get_console().print(Text.assemble((f"{title:<10}", "bold"), _plain(line)), soft_wrap=True)
 
 
 def _plain(text: str) -> Text:

@@ -1,0 +1,35 @@
+"""Reading a user's own labels, as the custom preset does."""
+
+import functools
+from dataclasses import replace
+
+import pandas as pd
+
+from annoshot import load_settings
+from annoshot.datamodules import read_corpus
+
+
+@functools.cache
+def _data_settings(chosen):
+    return load_settings("custom", [f"data.{setting}" for setting in chosen]).data
+
+
+def read(source, *chosen):
+    """Reads a path or a DataFrame, with `data.*` settings given as `key=value`."""
+    data = _data_settings(chosen)
+    return (
+        read_corpus(data, source) if isinstance(source, pd.DataFrame) else read_corpus(replace(data, path=str(source)))
+    )
+
+
+def read_text(folder, content, *chosen, name="labels.csv"):
+    (folder / name).write_bytes(content.encode())
+    return read(folder / name, *chosen)
+
+
+def named_labels(found):
+    """Returns each label as its item's id, its annotator's name and its class's name."""
+    return {
+        (found.items["id"][item], found.annotators[annotator], found.classes[label])
+        for item, annotator, label in found.labels.to_numpy()
+    }
