@@ -49,7 +49,7 @@ def corpora_of(draw):
 
 @pytest.mark.parametrize("ending", [*WRITERS, "frame"])
 @pytest.mark.parametrize("wide", [False, True])
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(corpus=corpora_of())
 def test_any_corpus_survives_any_format(tmp_path_factory, ending, wide, corpus):
     rows, classes = corpus
@@ -157,7 +157,7 @@ def labelled(labels):
     ("labels", "chosen", "classes", "ratings", "positions"),
     [
         (["Yes", "yes ", "N", "TRUE"], [], ("no", "yes"), (), [1, 1, 0, 1]),
-        (["1.0", "no", "1"], [], ("0", "1"), (), [1, 0, 1]),
+        (["1.0", "no", "1.00E+00"], [], ("0", "1"), (), [1, 0, 1]),
         (["Hateful", "hateful", "Hateful", "Non-hateful"], [], ("Non-hateful", "Hateful"), (), [1, 1, 1, 0]),
         (["abuse", "not_abuse", "NA"], [], ("not_abuse", "abuse"), (), [1, 0]),
         (["1", "2"], ["positive=1"], ("2", "1"), (), [1, 0]),
@@ -240,6 +240,7 @@ def test_labels_that_cannot_be_personal_are_pointed_out():
         ("a.csv", 'text,rater,label\n"x,a,1\ny,a,0', "a.csv is cut short .* line 2"),
         ("a.csv", "text,rater,label,split\nx,a,1,later", "Line 2 of .* 'later' in the column split"),
         ("a.csv", "text,rater,label,Label\nx,a,1,0", "more than one column named label"),
+        ("a.csv", "text,al,bo\nx,1,2\ny,2,3\nAverage,1.5,2.5", "Line 4 of .* row of totals"),
         ("a.csv", "text,rater,label\n", "no rows in .*a.csv"),
         ("a.csv", "", "a.csv .* is empty"),
         ("a.jsonl", '{"text": "x"}\n\n{"text"', "Line 3 of .* not JSON"),

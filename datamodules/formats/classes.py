@@ -14,7 +14,7 @@ from annoshot.texts import canonical
 
 MAX_CLASSES = 101  # A slider from 0 to 100
 MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null"})
-_NUMBER = re.compile(r"[+-]?(\d{1,15}(\.\d*|,0{1,2})?|\.\d+)", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d{1,15}(\.\d*|,0{1,2})?|\.\d+)(e[+-]?\d\d?)?", re.ASCII)
 _OBVIOUS_PAIRS = (["0", "1"], ["-1", "1"], ["negative", "positive"], ["neg", "pos"])
 _WIDEST_GAP = 3  # In steps of the scale
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from annoshot.datamodules.formats.table import Table
-from annoshot.datamodules.formats.wide import annotator_columns
+from annoshot.datamodules.formats.wide import annotator_columns, refuse_totals
 from annoshot.datamodules.splits import SPLIT_OF_WORD
 from annoshot.errors import InputError, listing, suggest
 from annoshot.records import Landmark, column_key
@@ -98,6 +98,8 @@ def recognise_columns(table: Table, data: DataSettings) -> Columns:
         item = None
     if annotator:
         return Columns(text, item, split, annotator, label or finder.label(), [])
+    for name in filter(None, (item, *text)):
+        refuse_totals(table, name)
     wide = finder.matching(data.wide_columns) if data.wide_columns else finder.wide(bool(label) or texts_repeat)
     return Columns(text, item, split, None, None, wide)
 

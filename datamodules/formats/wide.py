@@ -13,6 +13,7 @@ _NOT_A_PERSON = re.compile(
     r"(^|_)(majority|gold|consensus|final|truth|aggregated?|adjudicated|mean|average|avg|median|sum|total|count|votes"
     r"|agreement|disagreement|score|confidence|predicted|prediction|batch|round|fold)(_|$)|^(is|has|n|num)_"
 )
+_TOTALS = re.compile(r"(grand )?(total|sum|mean|average)s?:?", re.IGNORECASE)
 
 
 def annotator_columns(table: Table, candidates: list[str], numbered_only: bool) -> list[str]:
@@ -50,6 +51,13 @@ def annotator_columns(table: Table, candidates: list[str], numbered_only: bool) 
             "List them in data.wide_columns, or give a pattern such as 'rater_*'."
         )
     return alike
+
+
+def refuse_totals(table: Table, caption_column: str) -> None:
+    """Refuses a last row that sums up the annotators' columns, as its numbers could pass for ratings."""
+    column = table.filled(caption_column)
+    if column.cells and column.rows[-1] == len(table) - 1 and _TOTALS.fullmatch(column.cells[-1]):
+        raise InputError(f"{table.where(len(table) - 1)} looks like a row of totals ({column.cells[-1]}). Remove it.")
 
 
 def _label_counts(table: Table, name: str) -> Counter[object]:
