@@ -35,10 +35,28 @@ def describe_splits(annotations: Annotations, origin: str, drawn: Collection[str
 
 def remarks(annotations: Annotations) -> list[str]:
     """Counts what is unusual but was kept as it is."""
-    labels, names, texts = annotations.labels, np.array(annotations.annotators), annotations.items["text"].tolist()
-    given = count_pairs(
-        labels["annotator"].to_numpy(), labels["label"].to_numpy(), (len(names), len(annotations.classes))
-    )
+    counts = _unusual_items(annotations) | _unusual_annotators(annotations)
+    return [f"{what}: {count:,}" for what, count in counts.items() if count]
+
+
+def _unusual_items(annotations: Annotations) -> dict[str, int]:
+    labels, texts = annotations.labels, annotations.items["text"].tolist()
+    copied = sum(count > 1 for count in Counter(map(canonical, texts)).values())
+    long = sum(len(text) > _LONG_TEXT_CHARACTERS for text in texts)
+    unanimous = len(labels) > len(texts) == len(labels.drop_duplicates(["item", "label"]))
+    empty = [split for split in SPLITS if not len(annotations.items_in(split))]
+    return {
+        "Texts that stand under several ids, kept as separate items of one split": copied,
+        f"Texts of over {_LONG_TEXT_CHARACTERS:,} characters, which model.max_tokens may cut": long,
+        "Nobody ever disagrees, so these may be agreed labels and not each person's own. Items": unanimous * len(texts),
+        f"Splits without a text ({listing(empty)}), which training needs": len(empty),
+    }
+
+
+def _unusual_annotators(annotations: Annotations) -> dict[str, int]:
+    labels, names = annotations.labels, np.array(annotations.annotators, dtype=object)
+    shape = len(names), len(annotations.classes)
+    given = count_pairs(labels["annotator"].to_numpy(), labels["label"].to_numpy(), shape)
     few = given.sum(axis=1) < FEW_LABELS
     spellings = Counter(map(canonical, annotations.annotators))
     people = {
@@ -46,17 +64,4 @@ def remarks(annotations: Annotations) -> list[str]:
         "who gave one class throughout": names[~few & (np.count_nonzero(given, axis=1) == 1)],
         "whose names differ only in case or spacing": [name for name in names if spellings[canonical(name)] > 1],
     }
-    counts = {
-        "Texts that stand under several ids, kept as separate items of one split": sum(
-            count > 1 for count in Counter(map(canonical, texts)).values()
-        ),
-        f"Texts of over {_LONG_TEXT_CHARACTERS:,} characters, which model.max_tokens may cut": sum(
-            len(text) > _LONG_TEXT_CHARACTERS for text in texts
-        ),
-        **{f"Annotators {what} ({listing(found, most=3)}), kept": len(found) for what, found in people.items()},
-    }
-    if len(labels) > len(texts) == len(labels.drop_duplicates(["item", "label"])):
-        counts["Nobody ever disagrees, so the column may hold an agreed label. Items"] = len(texts)
-    empty = [split for split in SPLITS if not len(annotations.items_in(split))]
-    counts[f"Splits without a text ({listing(empty)}), which training needs"] = len(empty)
-    return [f"{what}: {count:,}" for what, count in counts.items() if count]
+    return {f"Annotators {what} ({listing(found, most=3)}), kept": len(found) for what, found in people.items()}

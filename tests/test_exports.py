@@ -22,12 +22,14 @@ def read_lines(tmp_path):
 
 
 def test_lewidi_2023_agrees_with_the_brexit_reader(tmp_path):
+    def by_text(corpus):
+        rows = corpus.labels.join(corpus.items, on="item")
+        return set(rows[["text", "split", "annotator", "label"]].itertuples(index=False))
+
     folder = write_brexit(tmp_path, label_rows(20, 3))
     for chosen, task in (([], "hate"), (["label_column=aggressive language detection"], "aggressive")):
         found, known = read(folder, *chosen), read_brexit(folder, task)
-        assert sorted(found.items["text"] + found.items["split"]) == sorted(known.items["text"] + known.items["split"])
-        by_id = [one.labels.assign(item=one.items["text"].to_numpy()[one.labels["item"]]) for one in (found, known)]
-        assert set(by_id[0].itertuples(index=False)) == set(by_id[1].itertuples(index=False))
+        assert by_text(found) == by_text(known)
 
 
 @pytest.mark.parametrize("year", [2023, 2025])

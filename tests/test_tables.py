@@ -110,6 +110,7 @@ def test_settings_name_unusual_columns(tmp_path):
     [
         (ROWS.assign(rating=1), "could be label, rating. Set data.label_column"),
         (ROWS.assign(comment="x"), "could be text, comment. Set data.text_column"),
+        (ROWS.assign(**{"text.length": 9}), "could be text, text.length"),
         (ROWS.assign(worker_id="x"), "could be annotator, worker_id. Set data.annotator_column"),
         (ROWS.assign(label=None, age=ROWS["label"]), "no labels"),
         (ROWS.assign(text=None), r"text \(empty\)"),

@@ -54,7 +54,10 @@ class Columns:
             f"{len(self.wide):,} annotators": listing(self.wide, most=24),
         }
         used = {*self.text, self.id, self.split, self.annotator, self.label, *self.wide}
-        unused = listing((name for name in table.names if name not in used and table.filled(name).cells), most=12)
+        others = [name for name in table.names if name not in used]
+        unused = listing(
+            (name for name in others if table.filled(name).cells or not name.startswith("Unnamed")), most=12
+        )
         read = "; ".join(f"{role} from {names}" for role, names in roles.items() if names)
         return [f"Columns: {read}", *([f"Not read: {unused}"] if unused else [])]
 
@@ -139,18 +142,20 @@ class _Finder:
 
     def text(self) -> list[str]:
         if fields := self._starting("text."):
-            fields += [name for name in self.free if name == "text"]
-            return [self._take_only([name], "text") for name in fields]
+            rivals = _usual([name for name in self.free if not _PREFIX.match(name)], *_TEXT)
+            return [self._take_only([*rivals, name], "text") for name in fields]
         if inputs := self._starting("input."):
             others = [name for name in inputs if not _usual([name], *_ID, *_SPLIT, _BOOKKEEPING.pattern)]
             return [self._take_only(_usual(inputs, *_TEXT) or others, "text")]
         return [self.usual("text", *_TEXT) or self._take_only([], "text")]
 
     def split(self) -> str | None:
-        for name in _usual(self.free, *_SPLIT_OR_OTHER) if not _usual(self.free, *_SPLIT) else []:
+        if found := self.usual("split", *_SPLIT):
+            return found
+        for name in _usual(self.free, *_SPLIT_OR_OTHER):
             if {cell.casefold() for cell in self.table.filled(name).distinct} <= SPLIT_OF_WORD.keys():
                 return self._take_only([name], "split")
-        return self.usual("split", *_SPLIT)
+        return None
 
     def label(self) -> str:
         if answers := self._starting("answer."):

@@ -17,9 +17,9 @@ def _data_settings(chosen):
 def read(source, *chosen):
     """Reads a path or a DataFrame, with `data.*` settings given as `key=value`."""
     data = _data_settings(chosen)
-    return (
-        read_corpus(data, source) if isinstance(source, pd.DataFrame) else read_corpus(replace(data, path=str(source)))
-    )
+    if isinstance(source, pd.DataFrame):
+        return read_corpus(data, source)
+    return read_corpus(replace(data, path=str(source)))
 
 
 def read_text(folder, content, *chosen, name="labels.csv"):
