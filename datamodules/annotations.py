@@ -68,7 +68,7 @@ class Annotations:
             where: Names a row in an error, given its index.
         """
         _check_rows(rows, len(classes), where)
-        rows = rows.astype({"item_id": str, "text": str, "annotator": str})
+        rows = rows.assign(**{name: _as_text(rows[name]) for name in ("item_id", "text", "annotator")})
         given = rows[rows["label"].notna()]
         kept = given.drop_duplicates(["item_id", "annotator"], keep="last")
         if kept.empty:
@@ -118,6 +118,12 @@ def check_limits(labels: int, annotators: int) -> None:
             raise InputError(f"The data has {count:,} {what}, over the limit of {limit:,}.")
 
 
+def _as_text(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Leaves categorical texts as they are, which spares a large corpus a copy of its text for each label."""
+    coded = isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.inferred_type == "string"
+    return column if coded else column.astype(str)
+
+
 def _check_rows(rows: pd.DataFrame, class_count: int, where: Callable[[Any], str]) -> None:
     if missing := [name for name in ("item_id", "text", "annotator", "label") if name not in rows]:
         raise InputError(f"The table lacks {listing(missing)}. It has {listing(map(str, rows.columns))}.")
@@ -134,12 +140,12 @@ def _check_rows(rows: pd.DataFrame, class_count: int, where: Callable[[Any], str
 def _item_table(rows: pd.DataFrame, split_seed: int, where: Callable[[Any], str]) -> tuple[pd.DataFrame, int]:
     """Returns one row per item, and how many items changed split to keep their text in one."""
     columns = [name for name in ("item_id", "text", "split") if name in rows]
-    seen = rows[columns].drop_duplicates().sort_values(columns, ignore_index=True)
+    seen = rows[columns].drop_duplicates().astype(str).sort_values(columns, ignore_index=True)
     text_keys = seen["text"].map(canonical)
     texts_per_id = text_keys.groupby(seen["item_id"]).nunique()
     if (texts_per_id > 1).any():
         item = texts_per_id.idxmax()
-        first, second = rows["text"][rows["item_id"] == item].map(canonical).drop_duplicates().index[:2]
+        first, second = rows["text"][rows["item_id"] == item].astype(str).map(canonical).drop_duplicates().index[:2]
         raise InputError(
             f"Item {item} has two different texts. {where(first)} has one, and {where(second)} another. "
             "Give each text its own id. In a file, data.id_column can name another column, or the text's."

@@ -1,23 +1,20 @@
 """A user's own labels, from a file, a folder or a DataFrame."""
 
-import functools
 import hashlib
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from annoshot.datamodules.annotations import Annotations, Indices, check_limits
 from annoshot.datamodules.formats import sources
-from annoshot.datamodules.formats.classes import find_classes
+from annoshot.datamodules.formats.classes import Classes, find_classes
 from annoshot.datamodules.formats.columns import Columns, header_landmark, recognise_columns
-from annoshot.datamodules.formats.table import Table, Texts
+from annoshot.datamodules.formats.table import Cells, Table
 from annoshot.datamodules.remarks import describe_classes, describe_splits, remarks
 from annoshot.datamodules.splits import SPLIT_OF_WORD, SPLITS, fill_splits
 from annoshot.errors import InputError, listing
@@ -47,24 +44,15 @@ def read_own_frame(frame: pd.DataFrame, data: DataSettings) -> Annotations:
 
 def _interpret(table: Table, data: DataSettings) -> Annotations:
     columns = recognise_columns(table, data)
-    rows, annotators, cells = _label_cells(table, columns)
-    counts = Counter(cells)
-    del counts[""]
-    classes = find_classes(counts, data, table.source, lambda label: table.where(rows[np.argmax(cells == label)]))
-    labels = np.array([classes.index.get(cell, np.nan) for cell in cells])
-    # A cell that says "no label" has its own note, so it is not counted again as an empty row.
-    kept = ~np.isnan(labels) | (cells == "")
-    rows, annotators, labels = rows[kept], annotators[kept], labels[kept]
-
-    labelled = rows[~np.isnan(labels)]
+    rows, classes = _label_rows(table, columns, data)
+    places = rows.index.to_numpy()
+    labelled = places[rows["label"].notna()]
     texts = _texts(table, columns)
-    ids = _ids(table, columns, texts, labelled)
-    _refuse_gaps(table, columns.annotator, labelled[annotators[~np.isnan(labels)] == ""])
-    values = {"item_id": ids[rows], "text": texts[rows], "annotator": annotators}
+    rows = rows.assign(text=texts[places], item_id=_ids(table, columns, texts, labelled)[places])
     if given_splits := bool(columns.split or table.splits):
-        values["split"] = _splits(table, columns, labelled)[rows]
-    frame = pd.DataFrame(values, index=rows, dtype=object).assign(label=labels)
-    read = Annotations.from_frame(frame, classes.names, data.split_seed, where=table.where)
+        rows["split"] = _splits(table, columns, labelled)[places]
+        rows["split"] = rows["split"].fillna("train")  # Rows without a label need no split.
+    read = Annotations.from_frame(rows, classes.names, data.split_seed, where=table.where)
 
     items, drawn = fill_splits(read.items, data.split_seed) if given_splits else (read.items, ["val", "test"])
     read = replace(read, items=items, ratings=classes.ratings, text_fields=columns.text_fields)
@@ -83,47 +71,61 @@ def _interpret(table: Table, data: DataSettings) -> Annotations:
     )
 
 
-def _label_cells(table: Table, columns: Columns) -> tuple[Indices, Texts, Texts]:
-    """Returns the row, annotator and spelling of each label. A row without any is there once, with an empty one."""
+def _label_rows(table: Table, columns: Columns, data: DataSettings) -> tuple[pd.DataFrame, Classes]:
+    """Returns each label's annotator and class, indexed by its row in the table."""
     if columns.annotator and columns.label:
-        return np.arange(len(table)), _each(_name, table.texts(columns.annotator)), table.texts(columns.label)
-    sizes = [len(table.filled(name).cells) for name in columns.wide]
+        rows, names, cells = np.arange(len(table)), table.texts(columns.annotator), table.texts(columns.label)
+    else:
+        rows, names, cells = _wide_cells(table, columns.wide)
+    counts = {str(cell): count for cell, count in cells.value_counts().items() if cell}
+    classes = find_classes(counts, data, table.source, lambda cell: table.where(rows[cells == cell].min()))
+    labels = np.array([classes.index.get(cell, np.nan) for cell in cells.categories])[cells.codes]
+    _refuse_gaps(table, columns.annotator, rows[(names == "") & ~np.isnan(labels)])
+    found = pd.DataFrame({"annotator": _each(_name, names), "label": labels}, index=rows)
+    # A cell that says "no label" has its own note, so it is not counted again as an empty row.
+    return found[~np.isnan(labels) | (cells == "")], classes
+
+
+def _wide_cells(table: Table, names: list[str]) -> tuple[Indices, Cells, Cells]:
+    """Returns the row, column and text of each filled cell. A row without any is there once, with an empty one."""
+    sizes = [len(table.filled(name).rows) for name in names]
     check_limits(sum(sizes), len(sizes))
-    filled = [table.checked(name) for name in columns.wide]
-    rows = np.concatenate([column.rows for column in filled], dtype=np.int64)
+    columns = [table.checked(name) for name in names]
+    rows = np.concatenate([column.rows for column in columns], dtype=np.int64)
     empty = np.setdiff1d(np.arange(len(table)), rows)
-    annotators = np.repeat(np.array([*map(_name, columns.wide), ""], dtype=object), [*sizes, len(empty)])
-    cells = np.array([cell for column in filled for cell in column.cells] + [""] * len(empty), dtype=object)
-    return np.concatenate([rows, empty]), annotators, cells
+    owners = pd.Categorical([*names, ""]).repeat([*sizes, len(empty)])
+    cells = [np.array([*column.distinct], dtype=object)[np.asarray(column.codes)] for column in columns]
+    return np.concatenate([rows, empty]), owners, pd.Categorical(np.concatenate([*cells, [""] * len(empty)]))
 
 
-def _texts(table: Table, columns: Columns) -> Texts:
+def _texts(table: Table, columns: Columns) -> Cells:
     names, fields = columns.text_fields, [table.texts(name) for name in columns.text]
     return fields[0] if len(fields) == 1 else _each(lambda *values: join_fields(names, values), *fields)
 
 
-def _splits(table: Table, columns: Columns, labelled: Indices) -> Texts:
+def _splits(table: Table, columns: Columns, labelled: Indices) -> Cells:
+    by_file = pd.Categorical(table.splits, SPLITS)
     if not columns.split:
-        return np.array(table.splits, dtype=object)
+        return by_file
     words = table.texts(columns.split)
-    splits = _each(lambda word: SPLIT_OF_WORD.get(word.casefold(), ""), words)
-    if len(odd := labelled[splits[labelled] == ""]):
+    splits = _each(lambda word: SPLIT_OF_WORD.get(word.casefold(), ""), words).set_categories(SPLITS)
+    if len(odd := labelled[splits.isna()[labelled]]):
         raise InputError(
             f"{table.where(odd.min())} has {words[odd.min()]!r} in the column {columns.split}, which is none of "
             f"{listing(SPLITS)}. Correct it, or remove the column to have the splits drawn."
         )
-    if table.splits and len(odd := labelled[splits[labelled] != np.array(table.splits, dtype=object)[labelled]]):
+    if table.splits and len(odd := labelled[(splits != by_file)[labelled]]):
         raise InputError(f"{table.where(odd.min())} is in the split {words[odd.min()]}, against its file's name.")
-    return np.where(splits == "", "train", splits)  # Rows without a label need no split.
+    return splits
 
 
-def _ids(table: Table, columns: Columns, texts: Texts, labelled: Indices) -> Texts:
+def _ids(table: Table, columns: Columns, texts: Cells, labelled: Indices) -> Cells:
     if not columns.id:
         return _each(lambda text: hashlib.sha256(text.encode()).hexdigest()[:16], texts)
     ids = _each(_name, table.texts(columns.id))
-    _refuse_gaps(table, columns.id, labelled[ids[labelled] == ""])
-    if table.splits and len(set(zip(ids, texts, strict=True))) > len(set(ids)):
-        return _each("{}-{}".format, table.splits, ids)  # The ids restart in each file.
+    _refuse_gaps(table, columns.id, labelled[(ids == "")[labelled]])
+    if table.splits and _combinations(ids, texts).max() > _combinations(ids).max():
+        return _each("{}-{}".format, pd.Categorical(table.splits), ids)  # The ids restart in each file.
     return ids
 
 
@@ -132,9 +134,22 @@ def _refuse_gaps(table: Table, column: str | None, rows: Indices) -> None:
         raise InputError(f"{table.where(rows.min())} has a label but nothing in the column {column}. Fill it in.")
 
 
-def _each(function: Callable[..., str], *columns: Iterable[Any]) -> Texts:
+def _each(function: Callable[..., str], *columns: Cells) -> Cells:
     """Applies a function to each row, calling it once for equal rows."""
-    return np.array(list(map(functools.cache(function), *columns)), dtype=object)
+    combination = _combinations(*columns)
+    examples = np.empty(combination.max() + 1, dtype=np.int64)
+    examples[combination] = np.arange(len(combination))
+    results = list(map(function, *(column[examples].tolist() for column in columns)))
+    codes, distinct = pd.factorize(pd.Index(results, dtype=object))
+    return pd.Categorical.from_codes(codes[combination], distinct)
+
+
+def _combinations(*columns: Cells) -> Indices:
+    """Numbers the rows from 0, giving equal rows one number."""
+    numbers = np.zeros(len(columns[0]), dtype=np.int64)
+    for column in columns:
+        numbers = pd.factorize(numbers * len(column.categories) + column.codes)[0]
+    return numbers
 
 
 def _name(cell: str) -> str:

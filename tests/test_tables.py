@@ -204,7 +204,7 @@ def test_everything_irregular_is_counted(tmp_path):
     content = f"""id,text,worker,label,split
         1,NA,007,1,train
         1,NA,007,0,train
-        1,NA,7.0,,train
+        1,NA,7.0,,
         2,na,7,1,test
         3,,Al,1,dev
         4,{"long " * 500},al,n/a,train
@@ -309,6 +309,16 @@ def test_files_past_the_limits_are_refused_unparsed(tmp_path):
     many = labelled([1]).merge(pd.Series(range(annotations.MAX_ANNOTATORS + 1), name="annotator"), how="cross")
     with pytest.raises(InputError, match="100,001 annotators"):
         Annotations.from_frame(many.assign(item_id="1"))
+
+
+def test_keys_may_differ_from_row_to_row_and_be_nested(tmp_path):
+    table = widen(label_rows(250, 3)[lambda rows: rows.index % 7 > 0])
+    entries = [
+        {"meta": {"id": row.pop("item_id")}, **{key: value for key, value in row.items() if value == value}}
+        for row in table.to_dict("records")
+    ]
+    found = read_text(tmp_path, "\n".join(map(json.dumps, entries)), "id_column=meta.id", name="a.jsonl")
+    assert found.fingerprint == read(table).fingerprint and len(found.labels) == 642
 
 
 def test_records_stream_from_parquet(tmp_path):

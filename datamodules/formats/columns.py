@@ -56,7 +56,7 @@ class Columns:
         used = {*self.text, self.id, self.split, self.annotator, self.label, *self.wide}
         others = [name for name in table.names if name not in used]
         unused = listing(
-            (name for name in others if table.filled(name).cells or not name.startswith("Unnamed")), most=12
+            (name for name in others if table.filled(name).rows or not name.startswith("Unnamed")), most=12
         )
         read = "; ".join(f"{role} from {names}" for role, names in roles.items() if names)
         return [f"Columns: {read}", *([f"Not read: {unused}"] if unused else [])]
@@ -112,7 +112,7 @@ class _Finder:
 
     def __init__(self, table: Table) -> None:
         self.table = table
-        self.free = [name for name in table.names if table.filled(name).cells]
+        self.free = [name for name in table.names if table.filled(name).rows]
 
     def named(self, wanted: str, role: str) -> str:
         names = self.table.names
@@ -160,7 +160,7 @@ class _Finder:
     def label(self) -> str:
         if answers := self._starting("answer."):
             return self._take_only(_usual(answers, "label") or answers, "label")
-        if empty := _usual([name for name in self.table.names if not self.table.filled(name).cells], *_LABEL):
+        if empty := _usual([name for name in self.table.names if not self.table.filled(name).rows], *_LABEL):
             self.free += empty  # Unfilled, it must not make way for a column that means something else.
         candidates = [name for name in self._without_bookkeeping() if not _PREFIX.match(name)]
         return self._take_only(_usual(candidates, *_LABEL) or candidates, "label")
@@ -177,7 +177,7 @@ class _Finder:
         )
 
     def _contents(self) -> str:
-        names = (name if self.table.filled(name).cells else f"{name} (empty)" for name in self.table.names)
+        names = (name if self.table.filled(name).rows else f"{name} (empty)" for name in self.table.names)
         return f"Its columns are {listing(names)}"
 
     def _starting(self, prefix: str) -> list[str]:
@@ -200,7 +200,11 @@ class _Finder:
 
 def _texts_repeat(table: Table, fields: list[str]) -> bool:
     """Whether texts stand in several rows, as they do when a row holds one label."""
-    texts = table.filled(fields[0]).distinct if len(fields) == 1 else set(zip(*map(table.texts, fields), strict=True))
+    texts = (
+        table.filled(fields[0]).distinct
+        if len(fields) == 1
+        else set(zip(*(table.texts(name).codes for name in fields), strict=True))
+    )
     return len(texts) <= 0.75 * len(table)
 
 

@@ -55,14 +55,13 @@ def annotator_columns(table: Table, candidates: list[str], numbered_only: bool) 
 
 def refuse_totals(table: Table, caption_column: str) -> None:
     """Refuses a last row that sums up the annotators' columns, as its numbers could pass for ratings."""
-    column = table.filled(caption_column)
-    if column.cells and column.rows[-1] == len(table) - 1 and _TOTALS.fullmatch(column.cells[-1]):
-        raise InputError(f"{table.where(len(table) - 1)} looks like a row of totals ({column.cells[-1]}). Remove it.")
+    if _TOTALS.fullmatch(caption := str(table.texts(caption_column)[-1])):
+        raise InputError(f"{table.where(len(table) - 1)} looks like a row of totals ({caption}). Remove it.")
 
 
 def _label_counts(table: Table, name: str) -> Counter[object]:
     """Counts a column's values as labels. A column with too many values to be labels gets one of its own."""
-    cells = Counter(table.filled(name).cells)
+    cells = table.filled(name).counts()
     if len(cells) > 3 * MAX_CLASSES:
         return Counter({(name,): 1})
     counts: Counter[object] = Counter()
