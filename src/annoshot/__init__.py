@@ -1,6 +1,6 @@
 """Learn a few annotators on one encoder, then adapt to each new one from a handful of labels."""
 
-from annoshot.api import adapt, create_dashboard, estimate_study, predict, report, select, study, train
+from annoshot.api import adapt, create_dashboard, estimate_study, inspect, predict, report, select, study, train
 from annoshot.errors import AnnoshotError, InputError, Interrupted
 from annoshot.presets import load_settings
 from annoshot.settings import Settings
@@ -13,6 +13,7 @@ __all__ = [
     "adapt",
     "create_dashboard",
     "estimate_study",
+    "inspect",
     "load_settings",
     "predict",
     "report",
