@@ -18,7 +18,7 @@ import pandas as pd
 import torch
 
 import annoshot
-from annoshot.datamodules import Annotations, AnnotatorDataModule, read_corpus
+from annoshot.datamodules import AnnotatorDataModule, read_corpus
 from annoshot.lightning_modules import MultiTaskModule
 from annoshot.lightning_modules.adapters import ADAPTERS
 from annoshot.lightning_modules.checkpoints import read_checkpoint
@@ -44,23 +44,13 @@ RESAMPLES = 500
 COMPARED = ["f1", "mcc", "auc", "log_loss"]
 
 
-def read_paradigms(path):
-    """Reads a wide file of Röttger et al. (2022): an id, a text and a column per annotator."""
-    rows = pd.read_csv(path).melt(["id", "text"], var_name="annotator", value_name="label").dropna()
-    return Annotations.from_frame(rows.assign(item_id=rows["id"], label=(rows["label"] == "Hateful").astype(int)))
-
-
 def distinct_subsets(arguments):
     """Yields the data of seeds 0, 1, 2 and so on, skipping a seed that draws an earlier subset."""
     drawn = set()
     for seed in itertools.count(arguments.first_seed):
-        own_corpus = arguments.corpus == "paradigms"
         overrides = [*arguments.overrides, f"seed={seed}", f"out={arguments.out}/seed-{seed}", "tracking.mode=disabled"]
-        settings = annoshot.load_settings("brexit" if own_corpus else arguments.corpus, overrides)
-        if own_corpus:
-            data = AnnotatorDataModule(settings, read_paradigms(settings.data.path))
-        else:
-            data = AnnotatorDataModule(settings, read_corpus(settings.data))
+        settings = annoshot.load_settings(arguments.corpus, overrides)
+        data = AnnotatorDataModule(settings, read_corpus(settings.data))
         if tuple(data.stage1) not in drawn:
             drawn.add(tuple(data.stage1))
             yield data
@@ -157,7 +147,7 @@ def report(tables, compared):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", choices=["brexit", "mfsc", "paradigms"])
+    parser.add_argument("corpus", choices=["brexit", "mfsc", "custom"])
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--subsets", type=int, default=6)
     parser.add_argument("--first-seed", type=int, default=0)

@@ -69,6 +69,11 @@ class PaperStyle:
             curve.append((now() - started, np.nanmean(f1s, axis=0).max()))
         return curve
 
+    def warm_up(self):
+        rows = self.data.training_labels[:16]
+        self._step(self.model, torch.optim.AdamW(self.model.parameters(), 1e-6), rows, 0)
+        self._predict(self.model, "train", rows["item"], 0)
+
     def adapt_everyone(self):
         """Fine-tunes a copy of the model for each held-out annotator, and predicts their validation and test texts."""
         adapt, annotations = self.data.settings.adapt, self.data.annotations

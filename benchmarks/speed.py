@@ -17,15 +17,17 @@ import lightning
 import numpy as np
 import torch
 import transformers
+from lightning.fabric.utilities import move_data_to_device
 
 import annoshot
 from annoshot.bayes.panel import Panel
 from annoshot.datamodules import AnnotatorDataModule, read_corpus
+from annoshot.datamodules.batches import labelled_batch
 from annoshot.hardware import build_trainer, quiet_lightning
 from annoshot.lightning_modules import MultiTaskModule
 from annoshot.lightning_modules.adapters import FineTuner
 from annoshot.lightning_modules.fewshot import adapt_annotator
-from annoshot.lightning_modules.precision import fastest_precision
+from annoshot.lightning_modules.precision import autocast, fastest_precision
 from annoshot.lightning_modules.stage1 import Stage1
 from annoshot.onboarding.prediction import Predictor
 from annoshot.studies.fitting import Fitter
@@ -118,13 +120,14 @@ class Bench:
         self.show(f"20 fits in a row{f', projected from {count}' * (count < 20)}", twenty, np.tile(lengths, 20))
 
     def finetune(self):
+        """Both sides first take a plain step, as stage 1 would have left the libraries warm."""
         for corpus, k in ((name, k) for name in self.arguments.corpora for k in (16, 128)) if GPU else [("brexit", 16)]:
 
             def data(corpus=corpus, k=k):
                 return self.data(corpus, "adapt.method=finetune", "adapt.sampler=random", f"adapt.k={k}")
 
             rows = {"annoshot": alone(lambda: our_finetuning(data(), self.precision))}
-            rows["Paper-style"] = alone(lambda: seconds_of(PaperStyle(data(), self.precision).adapt_everyone))
+            rows["Paper-style"] = alone(lambda: paper_finetuning(PaperStyle(data(), self.precision)))
             self.show(f"finetune for every held-out annotator, {corpus}, k = {k}", rows)
 
     def predict(self):
@@ -243,11 +246,19 @@ def our_step(data, parts=1):
     return (watch.epochs[1] - watch.epochs[0]) / data.plan.steps_per_epoch / parts, size
 
 
+def paper_finetuning(baseline):
+    baseline.warm_up()
+    return seconds_of(baseline.adapt_everyone)
+
+
 def our_finetuning(data, precision):
-    settings = data.settings
-    network = MultiTaskModule(settings, data).network.to(DEVICE)
-    features = np.random.default_rng(0).normal(size=(len(data.annotations.items), network.encoder.width))
-    stage1 = Stage1.from_features(network, data, settings, precision, features)  # Encoding would warm it up.
+    network = MultiTaskModule(data.settings, data).network.to(DEVICE)
+    with autocast(DEVICE, precision):
+        loss = network.loss(move_data_to_device(labelled_batch(data.tokens, data.plan, 0), DEVICE))
+    loss.backward()
+    network.optimizer(1e-6, None, 0).step()
+    network.zero_grad()
+    stage1 = Stage1.prepare(network, data, data.settings, precision)
 
     def adapt_everyone():
         adapter = FineTuner(stage1)

@@ -15,13 +15,15 @@ from annoshot.errors import InputError, listing
 from annoshot.settings import DataSettings
 
 
-def read_corpus(data: DataSettings, frame: pd.DataFrame | None = None) -> Annotations:
+def read_corpus(data: DataSettings, frame: pd.DataFrame | Annotations | None = None) -> Annotations:
     """Reads the corpus from `data.path`. A published one is downloaded if that is unset.
 
     Args:
         data: Which corpus, and what is ambiguous in it.
-        frame: Labels to read in its place, by the same rules as a file.
+        frame: Labels to read in its place, by the same rules as a file. `Annotations` pass as they are.
     """
+    if isinstance(frame, Annotations):
+        return frame
     if frame is None and data.corpus != "custom":
         return _read_known(data)
     path = Path(data.path or "").expanduser()

@@ -16,7 +16,7 @@ from annoshot.datamodules.corpora import read_corpus
 from annoshot.datamodules.held_out import HeldOutAnnotator
 from annoshot.datamodules.plan import TrainingPlan
 from annoshot.datamodules.subsets import check_splits, choose_stage1
-from annoshot.datamodules.tokens import TokenTable, load_tokenizer
+from annoshot.datamodules.tokens import TokenTable
 from annoshot.errors import InputError, listing
 from annoshot.settings import Settings
 from annoshot.task import Task
@@ -60,9 +60,7 @@ class AnnotatorDataModule(LightningDataModule):
             settings.stage1.batch_unit,
             weighted_sampling=settings.stage1.imbalance == "sampling",
         )
-        self.tokens = tokens or TokenTable(
-            load_tokenizer(settings.model.encoder, settings.model.max_tokens), annotations.items["text"].tolist()
-        )
+        self.tokens = tokens or TokenTable.of_corpus(annotations, settings.model)
 
     @property
     def constant_class(self) -> int:

@@ -11,8 +11,9 @@ import torch
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoTokenizer
 
-from annoshot.datamodules.annotations import Indices
+from annoshot.datamodules.annotations import Annotations, Indices
 from annoshot.errors import InputError, first_line
+from annoshot.settings import ModelSettings
 
 PADDING = -1
 # Wider rows waste less on padding but more on attention between unrelated texts.
@@ -54,8 +55,8 @@ def loading_encoder(name: str) -> Iterator[None]:
         ) from error
 
 
-def load_tokenizer(encoder: str, max_tokens: int) -> Tokenizer:
-    """Returns the encoder's tokenizer, set to cut texts that are too long and never to pad."""
+def load_tokenizer(encoder: str, max_tokens: int, keep_end: bool = False) -> Tokenizer:
+    """Returns the encoder's tokenizer, set never to pad, and to cut the end or else the start of a long text."""
     with loading_encoder(encoder):
         config = AutoConfig.from_pretrained(encoder, trust_remote_code=False)
         if config.is_encoder_decoder:
@@ -68,7 +69,7 @@ def load_tokenizer(encoder: str, max_tokens: int) -> Tokenizer:
     if positions := getattr(config, "max_position_embeddings", None):
         limit = min(limit, positions - 2)  # RoBERTa's first two positions are reserved.
     tokenizer.no_padding()
-    tokenizer.enable_truncation(limit)
+    tokenizer.enable_truncation(limit, direction="left" if keep_end else "right")
     return tokenizer
 
 
@@ -84,6 +85,12 @@ class TokenTable:
                 self._ids.append(np.array(encoding.ids or [0], dtype=np.int32))
                 self.truncated += bool(encoding.overflowing)
         self.lengths = np.array([len(ids) for ids in self._ids])
+
+    @classmethod
+    def of_corpus(cls, annotations: Annotations, model: ModelSettings) -> "TokenTable":
+        """Of several fields, the last is usually the one that was judged, so such texts keep their end."""
+        tokenizer = load_tokenizer(model.encoder, model.max_tokens, keep_end=len(annotations.text_fields) > 1)
+        return cls(tokenizer, annotations.items["text"].tolist())
 
     def vocabulary(self, items: Indices) -> Indices:
         """Returns the distinct token ids of these items."""

@@ -30,6 +30,7 @@ def export_panel(folder: Path, stage1: Stage1, checkpoint: Path, origin: str, ad
         prior=stage1.prior,
         reference=stage1.coordinates[data.reference_items],
         pool=stage1.coordinates[training],
+        text_fields=annotations.text_fields,
     ).save(folder)
     with changing_people(folder):
         known = load_people(folder)

@@ -35,6 +35,8 @@ class FrozenEncoder:
         ).to(self._device)
         full = str(saved["settings"].get("trainer.precision")).startswith("32")
         self._precision = "32-true" if full else fastest_precision(self._device.type, self._encoder.width)
+        if self._precision == "bf16-mixed" and self._device.type == "cuda" and self._encoder.packable:
+            self._precision = "16-mixed"  # As fast and eight times as fine, and these architectures fit its range.
         self.truncated = 0
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:

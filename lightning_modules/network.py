@@ -31,7 +31,10 @@ class AnnotatorNetwork(nn.Module):
             whole_step: No other batch or rank adds to its gradients, which allows CUDA graphs.
         """
         # Dropout then depends on the batch alone, which makes a resumed run exact.
-        torch.manual_seed(batch.seed)
+        on_cuda = self.device.type == "cuda"
+        (torch.cuda.default_generators[self.device.index] if on_cuda else torch.default_generator).manual_seed(
+            batch.seed
+        )
         features = replayed(self.encoder, batch.texts) if whole_step else self.encoder(batch.texts)
         logits = self.heads(take_rows(features, batch.text), batch.annotator)
         return nn.functional.cross_entropy(logits, batch.label, reduction="sum") * batch.label_weight

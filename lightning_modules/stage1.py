@@ -54,18 +54,8 @@ class Stage1(FrozenStage1):
     def prepare(
         cls, network: AnnotatorNetwork, data: AnnotatorDataModule, settings: Settings, precision: str
     ) -> "Stage1":
-        return cls.from_features(network, data, settings, precision, encode_corpus(network.encoder, data, precision))
-
-    @classmethod
-    def from_features(
-        cls,
-        network: AnnotatorNetwork,
-        data: AnnotatorDataModule,
-        settings: Settings,
-        precision: str,
-        features: Features,
-    ) -> "Stage1":
-        """Calibrates the heads of `network` in place, and learns the prior."""
+        """Encodes the corpus, calibrates the heads of `network` in place, and learns the prior."""
+        features = encode_corpus(network.encoder, data, precision)
         if settings.stage1.calibrate:
             _calibrate(network.heads, features, data)
         training, reference = data.annotations.items_in("train"), data.reference_items

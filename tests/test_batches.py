@@ -54,7 +54,7 @@ def test_shards_add_up_to_the_gradient_of_the_whole_step(settings, shards):
 
     def gradient(count):
         loss = sum(network.loss(labelled_batch(data.tokens, data.plan, 3, shard, count)) for shard in range(count))
-        return torch.autograd.grad(loss / count, list(network.parameters()))
+        return torch.autograd.grad(loss / count, list([own for own in network.parameters() if own.requires_grad]))
 
     torch.testing.assert_close(gradient(shards), gradient(1), atol=1e-6, rtol=1e-4)
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from annoshot import InputError
+from annoshot.datamodules import simulate_demo
 from annoshot.datamodules.tokens import TokenTable, load_tokenizer
 from annoshot.lightning_modules.encoder import COUNTS_FROM_PADDING_ID, TextEncoder
 from annoshot.lightning_modules.heads import AnnotatorHeads
@@ -58,3 +59,27 @@ def test_heads_start_at_their_base_rates_and_a_newcomer_at_their_mean():
     features = torch.randn(1, 4)
     mean = heads(features.repeat(2, 1), torch.tensor([0, 1])).mean(dim=0, keepdim=True)
     torch.testing.assert_close(heads.mean_head()(features, torch.tensor([0])), mean)
+
+
+def test_training_only_the_used_rows_equals_training_them_all(encoder):
+    tokens = TokenTable(load_tokenizer(str(encoder), 64), ["Fix the logo today.", "Lovely work.", "An unseen budget."])
+    plain, trimmed = (TextEncoder.from_pretrained(ModelSettings(str(encoder), dropout=0)) for _ in range(2))
+    trimmed.train_only_rows(tokens.vocabulary(trained := np.arange(2)))
+    assert sum(map(torch.numel, trimmed.trainable())) < sum(map(torch.numel, plain.trainable()))
+    for model in (plain, trimmed):
+        optimizer = torch.optim.AdamW(model.trainable(), lr=0.01, weight_decay=0)
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(tokens.pack(trained))[:, :5].square().sum().backward()
+            optimizer.step()
+    torch.testing.assert_close(trimmed.state_dict(), plain.state_dict())
+    torch.testing.assert_close(*(model.encode(tokens, np.arange(3)) for model in (trimmed, plain)))
+    trimmed.load_state_dict(start := TextEncoder.from_pretrained(ModelSettings(str(encoder))).state_dict())
+    torch.testing.assert_close(trimmed.state_dict(), start)
+
+
+def test_a_gpus_layout_has_few_shapes_and_the_same_features(encoder):
+    tokens = TokenTable(load_tokenizer(str(encoder), 64), simulate_demo().items["text"].tolist())
+    model, batches = TextEncoder.from_pretrained(ModelSettings(str(encoder))).eval(), np.arange(900).reshape(-1, 60)
+    assert len({tokens.pack(items, gpu=True).ids.shape for items in batches}) <= 2
+    torch.testing.assert_close(model(tokens.pack(batches[0], gpu=True)), model(tokens.pack(batches[0])))

@@ -18,16 +18,18 @@ if TYPE_CHECKING:
     from annoshot.studies.estimate import Estimate
     from annoshot.studies.results import StudyResults
 
+    OwnLabels = Annotations | pd.DataFrame | None
+
 
 def train(
-    settings: Settings | str | Path = "demo", overrides: Overrides = (), *, annotations: "Annotations | None" = None
+    settings: Settings | str | Path = "demo", overrides: Overrides = (), *, annotations: "OwnLabels" = None
 ) -> "Results":
     """Trains both stages, prints the scores and returns them. Calling it again continues the run.
 
     Args:
         settings: A preset's name, a YAML file, or settings from `load_settings`.
         overrides: Changes to them: `key=value` strings, or values by dotted key.
-        annotations: Labels of your own, to use in place of `data.corpus`.
+        annotations: Labels of your own, in place of `data.corpus`. A DataFrame is read as a file would be.
 
     Raises:
         InputError: A mistake in the settings or the data, found before any training.
@@ -42,7 +44,7 @@ def train(
 
 
 def study(
-    settings: Settings | str | Path = "demo", overrides: Overrides = (), *, annotations: "Annotations | None" = None
+    settings: Settings | str | Path = "demo", overrides: Overrides = (), *, annotations: "OwnLabels" = None
 ) -> "StudyResults":
     """Runs a grid of both stages and the baselines, and writes its report. Calling it again runs what is missing.
 
@@ -61,7 +63,7 @@ def study(
 
 
 def estimate_study(
-    settings: Settings | str | Path = "demo", overrides: Overrides = (), *, annotations: "Annotations | None" = None
+    settings: Settings | str | Path = "demo", overrides: Overrides = (), *, annotations: "OwnLabels" = None
 ) -> "Estimate":
     """Prints and returns the cells, labels, time and disk that `study` would still need. It writes nothing."""
     chosen = load(StudySettings, settings, overrides)
@@ -89,7 +91,7 @@ def select(
     *,
     out: str | Path,
     texts: str | Path | None = None,
-    text_column: str = "text",
+    text_column: str | None = None,
     id_column: str | None = None,
 ) -> "pd.DataFrame":
     """Writes the k items that would teach the run most about a person, and returns them.
@@ -102,7 +104,7 @@ def select(
         k: How many items. Fewer are written if fewer are left.
         out: Ends in `.csv`, `.xlsx`, or `.json` for Label Studio.
         texts: A file of unlabelled texts to choose from, in place of the run's training texts.
-        text_column: The column of that file that holds the texts.
+        text_column: Its column with the texts, or several with commas between. None is as in training, or `text`.
         id_column: The one that holds their ids, if it is not `item_id`, `id` or `text_id`.
     """
     from annoshot.onboarding.run import TrainedRun
@@ -133,7 +135,7 @@ def predict(
     out: str | Path,
     annotators: Sequence[str] | None = None,
     jury: bool = False,
-    text_column: str = "text",
+    text_column: str | None = None,
     id_column: str | None = None,
 ) -> int:
     """Writes what each annotator would say about each text of a file, and returns the number of texts.
@@ -142,11 +144,11 @@ def predict(
 
     Args:
         run: A finished run's folder.
-        texts: CSV, TSV, xlsx, JSON, JSON Lines, or a `.txt` file with a text a line.
+        texts: CSV, TSV, xlsx, Parquet, JSON, JSON Lines, or a `.txt` file with a text a line.
         out: A CSV file.
         annotators: Names. None means everyone whom the run knows.
-        jury: Write one row a text for them together, with the share who would say yes.
-        text_column: The column that holds the texts.
+        jury: Write one row a text for them together, with the share who would agree.
+        text_column: The column with the texts, or several with commas between. None is as in training, or `text`.
         id_column: The one that holds their ids, if it is not `item_id`, `id` or `text_id`.
     """
     from annoshot.onboarding.prediction import Predictor

@@ -17,7 +17,7 @@ from annoshot.settings.schema import Schema
 
 _SCHEMAS: dict[str, type[Schema]] = {"train": Settings, "study": StudySettings}
 _settings_argument = click.argument("words", nargs=-1, metavar="[PRESET|FILE.yaml] [KEY=VALUE]...")
-_text_column = click.option("--text-column", default="text", show_default=True, help="The column with the texts.")
+_text_column = click.option("--text-column", help="The columns with the texts, if neither those of training nor text.")
 _id_column = click.option("--id-column", help="The column with their ids, if not item_id, id or text_id.")
 
 
@@ -118,7 +118,7 @@ def adapt(run: str, filled_file: str, annotator: str | None) -> None:
 @click.argument("texts_file")
 @click.option("--out", required=True, metavar="FILE", help="A CSV file.")
 @click.option("--annotator", "annotators", multiple=True, metavar="NAME", help="Only this one. May be repeated.")
-@click.option("--jury", is_flag=True, help="One row a text, with the share who would say yes.")
+@click.option("--jury", is_flag=True, help="One row a text, with the vote of these annotators.")
 @_text_column
 @_id_column
 def predict(run: str, texts_file: str, out: str, **choices: Any) -> None:

@@ -23,7 +23,9 @@ def show_data(annotations: Annotations, simulated: bool) -> None:
     kind, classes = "simulated annotators" if simulated else "annotators", annotations.classes
     scored = f"positive class: {classes[1]}" if len(classes) == 2 else "F1 is the mean over classes"
     say(f"Data      {len(annotations.labels):,} labels from {len(annotations.annotators):,} {kind}")
-    say(f"Texts     {sizes} for training / validation / test; {scored}")
+    for line in annotations.understood or [f"Texts: {sizes} for training / validation / test; {scored}"]:
+        title, _, text = line.partition(": ")
+        say(f"{title:<9} {text}")
     for note in annotations.notes:
         say(f"Note      {note}")
 

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+import pandas as pd
 from lightning import Callback
 
 from annoshot import display
@@ -16,10 +17,10 @@ from annoshot.tracking.logger import WandbTracker
 
 
 @quiet_lightning()
-def run_training(settings: Settings, annotations: Annotations | None) -> Results:
+def run_training(settings: Settings, annotations: Annotations | pd.DataFrame | None) -> Results:
     """Trains, or continues, or finds the run finished. Every check comes before the first write."""
     check_trainer_settings(settings.trainer)
-    data = AnnotatorDataModule(settings, annotations or read_corpus(settings.data))
+    data = AnnotatorDataModule(settings, read_corpus(settings.data, annotations))
     folder = RunFolder(settings, data)
     if results := folder.finished_results():
         if is_first_rank():

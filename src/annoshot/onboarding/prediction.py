@@ -15,7 +15,7 @@ from annoshot.bayes.people import load_people
 from annoshot.errors import InputError, listing
 from annoshot.files import atomic_write
 from annoshot.onboarding.run import CHUNK, TrainedRun
-from annoshot.onboarding.sheets import read_texts
+from annoshot.onboarding.texts import read_texts
 from annoshot.records import reading
 from annoshot.tables import csv_text
 
@@ -61,7 +61,7 @@ class Predictor:
             self._tables(zip([""] * len(texts) if ids is None else ids, texts, strict=True)), ignore_index=True
         )
 
-    def write(self, texts: Path, out: Path, text_column: str = "text", id_column: str | None = None) -> int:
+    def write(self, texts: Path, out: Path, text_column: str | None = None, id_column: str | None = None) -> int:
         """Streams a file of texts into a CSV file, and returns how many there were."""
         self._run.check_output(out, texts)
         if out.suffix.casefold() != ".csv":
@@ -69,10 +69,10 @@ class Predictor:
         if _holds_other_data(out):
             raise InputError(f"{out} exists and is not a file of predictions. Delete it, or choose another --out.")
         # A first pass costs little, finds a bad row before any encoding, and sizes the progress bar.
-        if not (count := sum(1 for _ in read_texts(texts, text_column, id_column))):
+        if not (count := sum(1 for _ in read_texts(texts, self._run.panel.text_fields, text_column, id_column))):
             raise InputError(f"{texts} holds no text.")
         console = rich.console.Console(stderr=True)
-        rows = read_texts(texts, text_column, id_column)
+        rows = read_texts(texts, self._run.panel.text_fields, text_column, id_column)
         tracked = rich.progress.track(rows, "Predicting", count, console=console, disable=not console.is_terminal)
         with atomic_write(out) as file:
             for number, table in enumerate(self._tables(tracked)):
@@ -90,7 +90,7 @@ class Predictor:
                 probabilities = self._probabilities(features[start : start + step].astype(np.float64))
                 yield self._run.panel.task.named(self._table(ids[start : start + step], probabilities))
         if cut := encoder.truncated - truncated_before:
-            _log.warning("Texts too long for the encoder, judged by their beginnings: %s", f"{cut:,}")
+            _log.warning("Texts too long for the encoder, and so cut: %s", f"{cut:,}")
 
     def _probabilities(self, features: Floats) -> Floats:
         """Returns shape (texts, annotators, classes)."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +11,8 @@ from annoshot.bayes.panel import POOL
 from annoshot.bayes.people import Item, Person, changing_people, load_people
 from annoshot.errors import InputError, listing
 from annoshot.onboarding.run import TrainedRun
-from annoshot.onboarding.sheets import SHEET_ENDINGS, read_answers, read_texts, write_sheet
+from annoshot.onboarding.sheets import SHEET_ENDINGS, read_answers, write_sheet
+from annoshot.onboarding.texts import read_texts
 from annoshot.samplers.informative import most_informative
 from annoshot.seeding import random_stream
 from annoshot.texts import canonical
@@ -22,7 +24,7 @@ _CANDIDATES_SCORED = 5000
 
 
 def select_items(
-    run: TrainedRun, name: str, k: int, out: Path, texts: Path | None, text_column: str, id_column: str | None
+    run: TrainedRun, name: str, k: int, out: Path, texts: Path | None, text_column: str | None, id_column: str | None
 ) -> pd.DataFrame:
     """Writes up to k items that the person has not been given before, and remembers them."""
     run.check_newcomer(name)
@@ -31,7 +33,9 @@ def select_items(
         raise InputError(f"k must be from 1 to {MAX_K}, not {k}.")
     if out.suffix.casefold() not in SHEET_ENDINGS:
         raise InputError(f"--out must end in one of {listing(SHEET_ENDINGS)} (for Label Studio), not {out.name}.")
-    candidates = _new_texts(texts, text_column, id_column) if texts else run.pool
+    candidates = (
+        _new_texts(texts, read_texts(texts, run.panel.text_fields, text_column, id_column)) if texts else run.pool
+    )
     if not candidates:
         raise InputError(f"{texts} holds no text." if texts else f"The run has no {POOL}. Give texts with --texts.")
     with changing_people(run.folder):
@@ -63,8 +67,8 @@ def _choose(run: TrainedRun, person: Person, candidates: list[Item], k: int) -> 
     return chosen
 
 
-def _new_texts(path: Path, text_column: str, id_column: str | None) -> list[Item]:
-    rows = list(itertools.islice(read_texts(path, text_column, id_column), MAX_CANDIDATES + 1))
+def _new_texts(path: Path, texts: Iterator[tuple[str, str]]) -> list[Item]:
+    rows = list(itertools.islice(texts, MAX_CANDIDATES + 1))
     if len(rows) > MAX_CANDIDATES:
         raise InputError(f"{path} has more than the limit of {MAX_CANDIDATES:,} texts to choose from. Use a sample.")
     return [Item(item_id or text_id(text), text) for item_id, text in rows if text]

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,12 +10,12 @@ import pandas as pd
 from annoshot.errors import InputError, listing
 from annoshot.files import atomic_write, write_text
 from annoshot.onboarding.choices import instruction, menu, read_choice
-from annoshot.records import Record, read_records, reading
+from annoshot.onboarding.texts import ID_COLUMNS
+from annoshot.records import Record, read_records
 from annoshot.tables import unguard, write_csv
 
 SHEET_ENDINGS = (".csv", ".xlsx", ".json")
 MAX_ANSWERS = 100_000
-_ID_COLUMNS = ("item_id", "id", "text_id")
 _EXCEL_CELL_CHARACTERS = 32_767
 _EXCEL_MENU_CHARACTERS = 255
 
@@ -53,25 +52,13 @@ def read_answers(path: Path, classes: tuple[str, ...]) -> list[Answer]:
     return [
         Answer(
             record.where,
-            plain(record.text(*_ID_COLUMNS)).strip(),
+            plain(record.text(*ID_COLUMNS)).strip(),
             plain(record.text("assigned_to", "annotator")).strip(),
             plain(record.text("text")),
             read_choice(_label(record), record.where, classes),
         )
         for record in records
     ]
-
-
-def read_texts(path: Path, text_column: str = "text", id_column: str | None = None) -> Iterator[tuple[str, str]]:
-    """Yields each row's id, which is empty if it has none, and its text. A `.txt` file holds a text a line."""
-    if path.suffix.casefold() == ".txt":
-        with reading(path), path.open(encoding="utf-8-sig") as file:
-            yield from (("", line.strip()) for line in file if line.strip())
-        return
-    for record in read_records(path, text_column):
-        if missing := [name for name in (text_column, id_column) if name and not record.has(name)]:
-            raise InputError(f"{record.where} has no {listing(missing)}. It has {listing(record.values)}.")
-        yield record.text(*([id_column] if id_column else _ID_COLUMNS)).strip(), record.text(text_column).strip()
 
 
 def _label(record: Record) -> str:

@@ -12,7 +12,7 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from annoshot.bayes.prior import Prior
 from annoshot.datamodules import Annotations, AnnotatorDataModule
-from annoshot.datamodules.tokens import TokenTable, load_tokenizer
+from annoshot.datamodules.tokens import TokenTable
 from annoshot.hardware import build_trainer, quiet_lightning
 from annoshot.lightning_modules import MultiTaskModule
 from annoshot.lightning_modules.checkpoints import BestWeights
@@ -46,8 +46,7 @@ class Fitter:
     def __init__(self, settings: Settings, annotations: Annotations) -> None:
         self.annotations = annotations
         self._settings = settings
-        tokenizer = load_tokenizer(settings.model.encoder, settings.model.max_tokens)
-        self.tokens = TokenTable(tokenizer, annotations.items["text"].tolist())
+        self.tokens = TokenTable.of_corpus(annotations, settings.model)
         self._pretrained = TextEncoder.from_pretrained(settings.model)
         self._pretrained.train_only_rows(self.tokens.vocabulary(annotations.items_in("train")))
         self._trainer_settings = settings.trainer | {"devices": 1, "num_nodes": 1, "enable_progress_bar": False}

@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+import pandas as pd
 import torch
 
 from annoshot.console import say
@@ -38,9 +39,9 @@ _BYTES_FOR_LIBRARIES = 10**9
 class Study:
     """Makes every check, and writes nothing until it is run."""
 
-    def __init__(self, settings: StudySettings, annotations: Annotations | None) -> None:
+    def __init__(self, settings: StudySettings, annotations: Annotations | pd.DataFrame | None) -> None:
         check_trainer_settings(settings.trainer)
-        self._settings, self._annotations = settings, annotations or read_corpus(settings.data)
+        self._settings, self._annotations = settings, read_corpus(settings.data, annotations)
         check_splits(self._annotations)
         self._branches, self._store = expand(settings, self._annotations), Store(Path(settings.out))
         self._folder = StudyFolder(settings, self._annotations.fingerprint)
