@@ -18,13 +18,13 @@ import pandas as pd
 import torch
 
 import annoshot
-from annoshot.datamodules import Annotations, AnnotatorDataModule, read_corpus
+from annoshot.datamodules import AnnotatorDataModule, read_corpus
 from annoshot.lightning_modules import MultiTaskModule
 from annoshot.lightning_modules.adapters import ADAPTERS
 from annoshot.lightning_modules.checkpoints import read_checkpoint
 from annoshot.lightning_modules.evaluation import prediction_tables
 from annoshot.lightning_modules.fewshot import adapt_annotator
-from annoshot.lightning_modules.metrics import always_positive, score_annotators
+from annoshot.lightning_modules.metrics import always, score_annotators
 from annoshot.lightning_modules.precision import fastest_precision
 from annoshot.lightning_modules.stage1 import Stage1
 from annoshot.tables import read_csv, write_csv
@@ -44,23 +44,13 @@ RESAMPLES = 500
 COMPARED = ["f1", "mcc", "auc", "log_loss"]
 
 
-def read_paradigms(path):
-    """Reads a wide file of Röttger et al. (2022): an id, a text and a column per annotator."""
-    rows = pd.read_csv(path).melt(["id", "text"], var_name="annotator", value_name="label").dropna()
-    return Annotations.from_frame(rows.assign(item_id=rows["id"], label=(rows["label"] == "Hateful").astype(int)))
-
-
 def distinct_subsets(arguments):
     """Yields the data of seeds 0, 1, 2 and so on, skipping a seed that draws an earlier subset."""
     drawn = set()
     for seed in itertools.count(arguments.first_seed):
-        own_corpus = arguments.corpus == "paradigms"
         overrides = [*arguments.overrides, f"seed={seed}", f"out={arguments.out}/seed-{seed}", "tracking.mode=disabled"]
-        settings = annoshot.load_settings("brexit" if own_corpus else arguments.corpus, overrides)
-        if own_corpus:
-            data = AnnotatorDataModule(settings, read_paradigms(settings.data.path))
-        else:
-            data = AnnotatorDataModule(settings, read_corpus(settings.data))
+        settings = annoshot.load_settings(arguments.corpus, overrides)
+        data = AnnotatorDataModule(settings, read_corpus(settings.data))
         if tuple(data.stage1) not in drawn:
             drawn.add(tuple(data.stage1))
             yield data
@@ -137,7 +127,7 @@ def resampled_scores(table, stages):
 def report(tables, compared):
     first = next(iter(tables.values()))
     rows = {variant: summary(table) for variant, table in tables.items()}
-    rows["always positive"] = summary(always_positive(first).assign(seconds=np.nan))
+    rows["always positive"] = summary(always(first).assign(seconds=np.nan))
     print(pd.DataFrame(rows).T.to_string(float_format="{:.3f}".format, na_rep="undefined"))
     print("\nOverall F1 by subset:", scores_by_model(first).groupby("subset")["f1"].mean().round(3).to_dict())
     if not compared:
@@ -157,7 +147,7 @@ def report(tables, compared):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", choices=["brexit", "mfsc", "paradigms"])
+    parser.add_argument("corpus", choices=["brexit", "mfsc", "custom"])
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--subsets", type=int, default=6)
     parser.add_argument("--first-seed", type=int, default=0)

@@ -1,6 +1,18 @@
 """Learn a few annotators on one encoder, then adapt to each new one from a handful of labels."""
 
-from annoshot.api import adapt, create_dashboard, fit_forgetting, predict, select, stream, train
+from annoshot.api import (
+    adapt,
+    create_dashboard,
+    estimate_study,
+    fit_forgetting,
+    inspect,
+    predict,
+    report,
+    select,
+    stream,
+    study,
+    train,
+)
 from annoshot.errors import AnnoshotError, InputError, Interrupted
 from annoshot.presets import load_settings
 from annoshot.settings import Settings
@@ -13,9 +25,13 @@ __all__ = [
     "adapt",
     "create_dashboard",
     "fit_forgetting",
+    "estimate_study",
+    "inspect",
     "load_settings",
     "predict",
+    "report",
     "select",
     "stream",
+    "study",
     "train",
 ]

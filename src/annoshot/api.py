@@ -6,28 +6,33 @@ from typing import TYPE_CHECKING
 
 from annoshot.presets import Overrides, load, load_settings
 from annoshot.processes import supervised
-from annoshot.settings import Settings
+from annoshot.settings import Settings, StudySettings
 from annoshot.settings.stream import StreamSettings
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from annoshot.datamodules import Annotations
+    from annoshot.inspection import Inspection
     from annoshot.lightning_modules import Results
     from annoshot.onboarding.profiles import Profile
     from annoshot.stream_sim.fitting import ForgettingFit
     from annoshot.streams.running import StreamResults
+    from annoshot.studies.estimate import Estimate
+    from annoshot.studies.results import StudyResults
+
+    OwnLabels = Annotations | pd.DataFrame | None
 
 
 def train(
-    settings: Settings | str | Path = "demo", overrides: Overrides = (), *, annotations: "Annotations | None" = None
+    settings: Settings | str | Path = "demo", overrides: Overrides = (), *, annotations: "OwnLabels" = None
 ) -> "Results":
     """Trains both stages, prints the scores and returns them. Calling it again continues the run.
 
     Args:
         settings: A preset's name, a YAML file, or settings from `load_settings`.
         overrides: Changes to them: `key=value` strings, or values by dotted key.
-        annotations: Labels of your own, to use in place of `data.corpus`.
+        annotations: Labels of your own, in place of `data.corpus`. A DataFrame is read as a file would be.
 
     Raises:
         InputError: A mistake in the settings or the data, found before any training.
@@ -41,6 +46,47 @@ def train(
         return run_training(chosen, annotations)
 
 
+def study(
+    settings: Settings | str | Path = "demo", overrides: Overrides = (), *, annotations: "OwnLabels" = None
+) -> "StudyResults":
+    """Runs a grid of both stages and the baselines, and writes its report. Calling it again runs what is missing.
+
+    The arguments are those of `train`, with the `study.*` settings too.
+
+    Raises:
+        InputError: A mistake in the settings or the data, found before any training.
+        AnnoshotError: Some cells failed. The others are saved and reported.
+        Interrupted: A signal stopped the study.
+    """
+    with supervised():
+        chosen = load(StudySettings, settings, overrides)
+        from annoshot.studies.running import Study
+
+        return Study(chosen, annotations).run()
+
+
+def estimate_study(
+    settings: Settings | str | Path = "demo", overrides: Overrides = (), *, annotations: "OwnLabels" = None
+) -> "Estimate":
+    """Prints and returns the cells, labels, time and disk that `study` would still need. It writes nothing."""
+    chosen = load(StudySettings, settings, overrides)
+    from annoshot.studies.running import Study
+
+    return Study(chosen, annotations).estimate()
+
+
+def report(folder: str | Path, labels: Sequence[int] = ()) -> Path:
+    """Writes `report/` in the folder of a run or a study, finished or not, and returns its page.
+
+    Args:
+        folder: The `out` of `train` or `study`.
+        labels: Budgets for which a study's report should recommend what to buy.
+    """
+    from annoshot.reporting.folders import report_on
+
+    return report_on(Path(folder).expanduser(), labels)
+
+
 def select(
     run: str | Path,
     annotator: str,
@@ -48,7 +94,7 @@ def select(
     *,
     out: str | Path,
     texts: str | Path | None = None,
-    text_column: str = "text",
+    text_column: str | None = None,
     id_column: str | None = None,
 ) -> "pd.DataFrame":
     """Writes the k items that would teach the run most about a person, and returns them.
@@ -61,7 +107,7 @@ def select(
         k: How many items. Fewer are written if fewer are left.
         out: Ends in `.csv`, `.xlsx`, or `.json` for Label Studio.
         texts: A file of unlabelled texts to choose from, in place of the run's training texts.
-        text_column: The column of that file that holds the texts.
+        text_column: Its column with the texts, or several with commas between. None is as in training, or `text`.
         id_column: The one that holds their ids, if it is not `item_id`, `id` or `text_id`.
     """
     from annoshot.onboarding.run import TrainedRun
@@ -118,7 +164,7 @@ def predict(
     out: str | Path,
     annotators: Sequence[str] | None = None,
     jury: bool = False,
-    text_column: str = "text",
+    text_column: str | None = None,
     id_column: str | None = None,
 ) -> int:
     """Writes what each annotator would say about each text of a file, and returns the number of texts.
@@ -127,16 +173,28 @@ def predict(
 
     Args:
         run: A finished run's folder.
-        texts: CSV, TSV, xlsx, JSON, JSON Lines, or a `.txt` file with a text a line.
+        texts: CSV, TSV, xlsx, Parquet, JSON, JSON Lines, or a `.txt` file with a text a line.
         out: A CSV file.
         annotators: Names. None means everyone whom the run knows.
-        jury: Write one row a text for them together, with the share who would say yes.
-        text_column: The column that holds the texts.
+        jury: Write one row a text for them together, with the share who would agree.
+        text_column: The column with the texts, or several with commas between. None is as in training, or `text`.
         id_column: The one that holds their ids, if it is not `item_id`, `id` or `text_id`.
     """
     from annoshot.onboarding.prediction import Predictor
 
     return Predictor(run, annotators, jury).write(Path(texts), Path(out), text_column, id_column)
+
+
+def inspect(source: "str | Path | pd.DataFrame", overrides: Overrides = ()) -> "Inspection":
+    """Describes a file, folder or DataFrame of labels as training would read it, without loading torch.
+
+    Args:
+        source: The labels.
+        overrides: `data.*` settings, where the columns or classes are ambiguous.
+    """
+    from annoshot.inspection import inspect_labels
+
+    return inspect_labels(source, load_settings("custom", overrides).data)
 
 
 def create_dashboard(entity: str, project: str = "annoshot") -> str:

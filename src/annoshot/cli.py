@@ -10,16 +10,20 @@ import click
 
 from annoshot import api
 from annoshot.errors import AnnoshotError, Interrupted
-from annoshot.presets import commented_yaml, load_settings, preset_names, shipped_file, shipped_names
+from annoshot.presets import commented_yaml, load, preset_names, shipped_file, shipped_names
 from annoshot.processes import handle_stop_signals
+from annoshot.settings import Settings, StudySettings
+from annoshot.settings.schema import Schema
 
-_TAKES_SETTINGS: dict[str, Any] = {
-    "context_settings": {"ignore_unknown_options": True},
-    "epilog": f"\b\nPresets: {', '.join(preset_names())}.\nThe default is demo.",
-}
+_SCHEMAS: dict[str, type[Schema]] = {"train": Settings, "study": StudySettings}
 _settings_argument = click.argument("words", nargs=-1, metavar="[PRESET|FILE.yaml] [KEY=VALUE]...")
-_text_column = click.option("--text-column", default="text", show_default=True, help="The column with the texts.")
+_text_column = click.option("--text-column", help="The columns with the texts, if neither those of training nor text.")
 _id_column = click.option("--id-column", help="The column with their ids, if not item_id, id or text_id.")
+
+
+def _takes_settings(command: str) -> dict[str, Any]:
+    epilog = f"\b\nPresets: {', '.join(preset_names(_SCHEMAS[command]))}.\nThe default is demo."
+    return {"context_settings": {"ignore_unknown_options": True}, "epilog": epilog}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -28,7 +32,7 @@ def commands() -> None:
     """Learn a few annotators, then adapt to each new one from a handful of labels."""
 
 
-@commands.command(**_TAKES_SETTINGS)
+@commands.command(**_takes_settings("train"))
 @_settings_argument
 def train(words: tuple[str, ...]) -> None:
     """Train both stages and print the scores.
@@ -43,6 +47,43 @@ def train(words: tuple[str, ...]) -> None:
     api.train(*_source_and_overrides(words))
 
 
+@commands.command(**_takes_settings("study"))
+@_settings_argument
+@click.option("--dry-run", is_flag=True, help="Only print the cells, labels, time and disk that it would take.")
+def study(words: tuple[str, ...], dry_run: bool) -> None:
+    """Run a grid of both stages and the baselines, and report it.
+
+    Running it again, also with a wider grid, runs only what is missing. `annoshot settings --for study`
+    lists the keys.
+
+    \b
+    annoshot study
+    annoshot study brexit study.methods=bayes study.ks=8,16 --dry-run
+    """
+    (api.estimate_study if dry_run else api.study)(*_source_and_overrides(words))
+
+
+@commands.command()
+@click.argument("folder")
+@click.option("--labels", multiple=True, type=click.IntRange(1), metavar="N", help="Recommend how to spend N labels.")
+def report(folder: str, labels: tuple[int, ...]) -> None:
+    """Write a run's or a study's page, tables and figures."""
+    click.echo(f"Report    {api.report(folder, labels)}")
+
+
+@commands.command()
+@click.argument("file")
+@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
+def inspect(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
+    """Show what is in a label file, and how much its annotators differ."""
+    inspection = api.inspect(file, overrides)
+    if as_json:
+        click.echo(inspection.to_json())
+    else:
+        inspection.show()
+
+
 @commands.command()
 @click.argument("run")
 @click.option("--annotator", required=True, metavar="NAME", help="Who will label them.")
@@ -54,11 +95,12 @@ def train(words: tuple[str, ...]) -> None:
 def select(run: str, annotator: str, k: int, out: str, **source: Any) -> None:
     """Write the items that a new annotator should label next."""
     from annoshot.bayes.panel import Panel
+    from annoshot.onboarding.choices import instruction
 
     count = len(api.select(run, annotator, k, out=out, **source))
-    no, yes = Panel.load(Path(run).expanduser()).classes
+    classes = Panel.load(Path(run).expanduser()).task.classes
     click.echo(f"Wrote {count} items for {annotator} to {out}{'' if count == k else ': no more are left'}.")
-    click.echo(f"Label each 1 or yes ({yes}), or 0 or no ({no}). Then: {shlex.join(['annoshot', 'adapt', run, out])}")
+    click.echo(f"{instruction(classes)} Then: {shlex.join(['annoshot', 'adapt', run, out])}")
 
 
 @commands.command()
@@ -76,7 +118,7 @@ def adapt(run: str, filled_file: str, annotator: str | None) -> None:
 @click.argument("texts_file")
 @click.option("--out", required=True, metavar="FILE", help="A CSV file.")
 @click.option("--annotator", "annotators", multiple=True, metavar="NAME", help="Only this one. May be repeated.")
-@click.option("--jury", is_flag=True, help="One row a text, with the share who would say yes.")
+@click.option("--jury", is_flag=True, help="One row a text, with the vote of these annotators.")
 @_text_column
 @_id_column
 def predict(run: str, texts_file: str, out: str, **choices: Any) -> None:
@@ -84,11 +126,12 @@ def predict(run: str, texts_file: str, out: str, **choices: Any) -> None:
     click.echo(f"Wrote the predictions for {api.predict(run, texts_file, out=out, **choices):,} texts to {out}.")
 
 
-@commands.command(**_TAKES_SETTINGS)
+@commands.command(**_takes_settings("train"))
 @_settings_argument
-def settings(words: tuple[str, ...]) -> None:
+@click.option("--for", "command", type=click.Choice(list(_SCHEMAS)), default="train", help="Whose settings.")
+def settings(words: tuple[str, ...], command: str) -> None:
     """Check settings and print them as YAML, with their meanings."""
-    click.echo(commented_yaml(load_settings(*_source_and_overrides(words))))
+    click.echo(commented_yaml(load(_SCHEMAS[command], *_source_and_overrides(words))))
 
 
 @commands.command(**_TAKES_SETTINGS)
