@@ -41,7 +41,7 @@ def comparison(results: StreamResults, forgetting: str) -> dict[str, str]:
     share = results.won_back(OURS, forgetting)
     return {
         "Cost": with_interval(results.cost(forgetting)),
-        "Won back": "n/a" if pd.isna(share.value) else "{:.0%} [{:.0%}, {:.0%}]".format(*share),
+        "Won back": "n/a" if pd.isna(share.estimate) else "{:.0%} [{:.0%}, {:.0%}]".format(*share),
     } | {
         f"{score}: {strategy} − {over}": with_interval(results.gain(strategy, over, forgetting, score))
         for strategy, over in ((OURS, "uncertainty"), (OURS, PAPERS), (PAPERS, "uncertainty"), (PAPERS, "random"))

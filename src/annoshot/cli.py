@@ -14,8 +14,9 @@ from annoshot.presets import commented_yaml, load, preset_names, shipped_file, s
 from annoshot.processes import handle_stop_signals
 from annoshot.settings import Settings, StudySettings
 from annoshot.settings.schema import Schema
+from annoshot.settings.stream import StreamSettings
 
-_SCHEMAS: dict[str, type[Schema]] = {"train": Settings, "study": StudySettings}
+_SCHEMAS: dict[str, type[Schema]] = {"train": Settings, "study": StudySettings, "stream": StreamSettings}
 _settings_argument = click.argument("words", nargs=-1, metavar="[PRESET|FILE.yaml] [KEY=VALUE]...")
 _text_column = click.option("--text-column", help="The columns with the texts, if neither those of training nor text.")
 _id_column = click.option("--id-column", help="The column with their ids, if not item_id, id or text_id.")
@@ -134,7 +135,7 @@ def settings(words: tuple[str, ...], command: str) -> None:
     click.echo(commented_yaml(load(_SCHEMAS[command], *_source_and_overrides(words))))
 
 
-@commands.command(**_TAKES_SETTINGS)
+@commands.command(**_takes_settings("stream"))
 @_settings_argument
 def stream(words: tuple[str, ...]) -> None:
     """Simulate forgetful annotators on a stream, and compare strategies."""

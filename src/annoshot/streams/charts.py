@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from annoshot.reporting.style import COLOURS, MARKERS, panels, shared_legend
 from annoshot.settings.stream import STRATEGY_NAMES
-from annoshot.streams.results import StreamResults, mean_estimate
+from annoshot.streams.results import StreamResults, mean_interval
 
 _MOST_POINTS = 60
 
@@ -26,7 +26,7 @@ def learning_curves(results: StreamResults, score: str, title: str) -> Figure:
         for strategy, own in rows.groupby("strategy", sort=False):
             intervals, look = own.groupby("interval"), _look(strategy)
             labels = intervals["labels"].mean()
-            mean, low, high = np.array([mean_estimate(seeds[score]) for _, seeds in intervals]).T
+            mean, low, high = np.array([mean_interval(seeds[score]) for _, seeds in intervals]).T
             axis.plot(labels, mean, markevery=[-1], linewidth=1.3, **look)
             axis.fill_between(labels, low, high, color=look["color"], alpha=0.13, linewidth=0)
         axis.set(title=f"Forgetting: {forgetting}", xlabel="Labels asked for")

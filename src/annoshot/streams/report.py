@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from annoshot.reporting.bootstrap import Interval
 from annoshot.reporting.page import Alert, Block, Chart, Section, Table, signed, write_report
 from annoshot.reporting.style import house_style
 from annoshot.streams.charts import errors_by_class, learning_curves
-from annoshot.streams.results import CELL, Estimate, StreamResults, mean_estimate
+from annoshot.streams.results import CELL, StreamResults, mean_interval
 
 _SCORES = {"auc": "AUC", "macro_f1": "Macro-F1"}
 _PAIRS = (
@@ -51,13 +52,13 @@ def findings(results: StreamResults) -> Iterator[str]:
                 gain = results.gain(strategy, "uncertainty", forgetting)
                 verdict = "beats" if gain.low > 0 else "is behind" if gain.high < 0 else "cannot be told from"
                 sentences.append(f"{strategy} {verdict} uncertainty sampling: {with_interval(gain)}.")
-                if has_cost and gain.low > 0 and pd.notna(share := results.won_back(strategy, forgetting).value):
+                if has_cost and gain.low > 0 and pd.notna(share := results.won_back(strategy, forgetting).estimate):
                     sentences.append(f"That wins back {share:.0%} of the cost.")
         if sentences:
             yield " ".join([f"Forgetting: {forgetting}.", *sentences])
 
 
-def with_interval(estimate: Estimate) -> str:
+def with_interval(estimate: Interval) -> str:
     value, low, high = (signed(number, 4) for number in estimate)
     return value if pd.isna(estimate.low) else f"{value} [{low}, {high}]"
 
@@ -75,7 +76,7 @@ def _final_scores(results: StreamResults) -> Table:
     shown["Labels"] = values["labels"].map("{:,.0f}".format)
     shown["Wrong"] = values["error_rate"].map("{:.1%}".format)
     for score, title in _SCORES.items():
-        estimates = [mean_estimate(rows[score]) for _, rows in results.summary.groupby(CELL, sort=False)]
+        estimates = [mean_interval(rows[score]) for _, rows in results.summary.groupby(CELL, sort=False)]
         values[[f"{score}_low", f"{score}_high"]] = [estimate[1:] for estimate in estimates]
         shown[title] = [
             f"{mean:.3f}" + (f" ± {high - mean:.3f}" if pd.notna(high) else "") for mean, _, high in estimates

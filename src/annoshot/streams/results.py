@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import t as student
 
+from annoshot.reporting.bootstrap import Interval
 from annoshot.streams.trials import Trial
 
 CELL = ["forgetting", "strategy"]
@@ -17,21 +17,13 @@ _TRIAL = ["strategy", "forgetting", "seed"]
 _RESAMPLES = 10_000
 
 
-class Estimate(NamedTuple):
-    """A value with its 95% interval, which one seed cannot give."""
-
-    value: float
-    low: float = np.nan
-    high: float = np.nan
-
-
-def mean_estimate(values: ArrayLike) -> Estimate:
-    """Returns the mean with Student's interval."""
+def mean_interval(values: ArrayLike) -> Interval:
+    """Returns the mean with Student's 95% interval, which one value cannot give."""
     sample = np.asarray(values, dtype=float)
     if len(sample) < 2:
-        return Estimate(float(sample.mean()))
+        return Interval(float(sample.mean()), np.nan, np.nan)
     margin = float(student.ppf(0.975, len(sample) - 1) * sample.std(ddof=1) / np.sqrt(len(sample)))
-    return Estimate(mean := float(sample.mean()), mean - margin, mean + margin)
+    return Interval(mean := float(sample.mean()), mean - margin, mean + margin)
 
 
 @dataclass(frozen=True)
@@ -79,21 +71,21 @@ class StreamResults:
         rows = self.summary[(self.summary["strategy"] == strategy) & (self.summary["forgetting"] == forgetting)]
         return rows.set_index("seed")[score]
 
-    def gain(self, strategy: str, over: str, forgetting: str, score: str = "auc") -> Estimate:
+    def gain(self, strategy: str, over: str, forgetting: str, score: str = "auc") -> Interval:
         """Returns the paired difference between two strategies."""
-        return mean_estimate(self.by_seed(strategy, forgetting, score) - self.by_seed(over, forgetting, score))
+        return mean_interval(self.by_seed(strategy, forgetting, score) - self.by_seed(over, forgetting, score))
 
-    def cost(self, forgetting: str) -> Estimate:
+    def cost(self, forgetting: str) -> Interval:
         """Returns the AUC that this forgetting costs uncertainty sampling."""
-        return mean_estimate(self.by_seed("uncertainty", "none") - self.by_seed("uncertainty", forgetting))
+        return mean_interval(self.by_seed("uncertainty", "none") - self.by_seed("uncertainty", forgetting))
 
-    def won_back(self, strategy: str, forgetting: str) -> Estimate:
+    def won_back(self, strategy: str, forgetting: str) -> Interval:
         """Returns the strategy's gain over uncertainty sampling as a share of `cost`, if that is clearly above 0."""
         if not self.cost(forgetting).low > 0:
-            return Estimate(np.nan)
+            return Interval(np.nan, np.nan, np.nan)
         harmed = self.by_seed("uncertainty", forgetting)
         gains = (self.by_seed(strategy, forgetting) - harmed).to_numpy()
         costs = (self.by_seed("uncertainty", "none") - harmed).to_numpy()
         draws = np.random.default_rng(0).integers(len(costs), size=(_RESAMPLES, len(costs)))
-        low, high = np.quantile(gains[draws].sum(axis=1) / costs[draws].sum(axis=1).clip(1e-9), [0.025, 0.975])
-        return Estimate(float(gains.sum() / costs.sum()), float(low), float(high))
+        draws = np.vstack([np.arange(len(costs)), draws])
+        return Interval.of(gains[draws].sum(axis=1) / costs[draws].sum(axis=1).clip(1e-9))
