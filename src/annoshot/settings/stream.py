@@ -73,7 +73,7 @@ class StrategySettings:
 
     c: float = setting(0.1, "The SVM's C, for every strategy; features are scaled to length 1", above=0, at_most=1e4)
     balance: float = setting(0.5, "The SVM's class weights: 0 is none, 1 is inverse frequency", at_least=0, at_most=1)
-    memory: int = setting(2000, "Items kept for training besides the warm-up", at_least=1, at_most=20_000)
+    memory: int = setting(2000, "Items kept for training besides the warm-up", at_least=1, at_most=10_000)
     region_low: float = setting(0.3, "Without a budget, the uncertain region starts at this confidence", at_least=0)
     region_high: float = setting(0.7, "And ends at this", at_most=1)
     window: int = setting(3, "error_mitigating: intervals in the context window", at_least=1)

@@ -77,7 +77,8 @@ def read_seconds(records: Sequence[Record], column: str, time_format: str | None
         raise refuse(len(best), "does not have the form of the times above it" if best else "cannot be read as a time")
     for other in attempts:
         if len(other) == len(cells) and other != best:
-            raise refuse(int(np.argmax(np.not_equal(other, best))), "could have the day or the month first")  # type: ignore[arg-type]
+            row = next(row for row in range(len(cells)) if other[row] != best[row])
+            raise refuse(row, "could have the day or the month first")
     zoned = np.array([getattr(moment, "tzinfo", None) is not None for moment in best])
     if zoned.any() and not zoned.all():
         raise refuse(int(zoned.argmin()), "lacks the time zone that other rows have")
