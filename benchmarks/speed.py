@@ -15,13 +15,14 @@ from pathlib import Path
 
 import lightning
 import numpy as np
+import pandas as pd
 import torch
 import transformers
 from lightning.fabric.utilities import move_data_to_device
 
 import annoshot
 from annoshot.bayes.panel import Panel
-from annoshot.datamodules import AnnotatorDataModule, read_corpus
+from annoshot.datamodules import Annotations, AnnotatorDataModule, read_corpus
 from annoshot.datamodules.batches import labelled_batch
 from annoshot.hardware import build_trainer, quiet_lightning
 from annoshot.lightning_modules import MultiTaskModule
@@ -168,6 +169,29 @@ class Bench:
                 flush=True,
             )
 
+    def annotators(self):
+        """What a step costs with one annotator, with six, and with a million labels from 10,000, on the same texts."""
+
+        def crowd():
+            data, rng, texts = self.data("brexit"), np.random.default_rng(0), 200_000
+            items = data.annotations.items.sample(texts, replace=True, random_state=0, ignore_index=True)
+            who = (rng.integers(10_000, size=(texts, 1)) + 1999 * np.arange(5)) % 10_000
+            labels = {
+                "item": np.arange(texts).repeat(5),
+                "annotator": who.ravel(),
+                "label": rng.integers(2, size=who.size),
+            }
+            names = tuple(map(str, range(10_000)))
+            return AnnotatorDataModule(data.settings, Annotations(items, pd.DataFrame(labels), names, ("no", "yes")))
+
+        corpora = {
+            "One annotator": lambda: self.data("brexit", "stage1.annotators=Ann1"),
+            "Six": lambda: self.data("brexit", "stage1.budget=1"),
+            "10,000, half in stage 1": crowd,
+        }
+        rows = {name: alone(lambda data=data: our_seconds_a_token(data())) for name, data in corpora.items()}
+        self.show("Training on 100,000 tokens", {name: (1e5 * own, peak) for name, (own, peak) in rows.items()})
+
     def startup(self):
         loading = (
             "import sys, lightning, torch, transformers as hf; hf.AutoTokenizer.from_pretrained(sys.argv[1]);"
@@ -238,6 +262,21 @@ def our_curve(data):
     return list(zip(watch.epochs, watch.scores, strict=True))
 
 
+def our_seconds_a_token(data, warm_up=4, steps=200 if GPU else 16):
+    """Times the steps after the first few, in whichever epochs they fall."""
+    marks, tokens = [], []
+
+    def mark(trainer, module, batch, number):
+        tokens.append((batch.texts.text >= 0).sum())
+        if len(tokens) - 1 in (warm_up, warm_up + steps):
+            marks.append(now())
+
+    stopwatch = lightning.pytorch.callbacks.LambdaCallback(on_train_batch_start=mark)
+    module = MultiTaskModule(data.settings, data)
+    lightning_fit(module, max_steps=warm_up + steps + 1, limit_val_batches=0, callbacks=[stopwatch])
+    return (marks[1] - marks[0]) / int(sum(tokens[warm_up:-1]))
+
+
 def our_step(data, parts=1):
     """Returns the seconds of a batch once warm, and the bytes of the gradients."""
     module = MultiTaskModule(data.settings, data).to(DEVICE)
@@ -277,7 +316,7 @@ def our_predictions(run, texts):
 
 
 def main():
-    parts = ["epoch", "fit", "finetune", "predict", "quality", "startup", "scaling"]
+    parts = ["epoch", "fit", "finetune", "predict", "quality", "annotators", "startup", "scaling"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--only", action="append", choices=parts, help="may be repeated")
@@ -288,7 +327,7 @@ def main():
     parser.add_argument("--small-encoder", default="sentence-transformers/all-MiniLM-L6-v2")
     arguments = parser.parse_intermixed_args()
     bench = Bench(arguments)
-    for part in arguments.only or (parts[1:] if GPU else ["epoch", "finetune", "predict", "startup"]):
+    for part in arguments.only or (parts[1:] if GPU else ["epoch", "finetune", "predict", "annotators", "startup"]):
         getattr(bench, part)()
 
 

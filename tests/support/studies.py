@@ -32,7 +32,7 @@ def write_study(folder, annotations, overrides, share_done=1.0):
     branches, store, task = expand(settings, annotations), Store(folder), Task(annotations.classes)
     with StudyFolder(settings, annotations.fingerprint).claim():
         store.save_plan(annotations, branches)
-    labels = annotations.labels_in("val", "test")
+    labels, pool = annotations.labels_in("val", "test"), len(annotations.items_in("train"))
     for branch in branches:
         own = labels["annotator"].isin(branch.model.annotators)
         fits = [Fit(branch.model, seed, rates) for seed in branch.seeds for rates in branch.candidates]
@@ -45,7 +45,7 @@ def write_study(folder, annotations, overrides, share_done=1.0):
                 logits[np.arange(len(rows)), rows["label"]] += 1 + min(variant.k, 64) / 64
                 chances = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
                 table = rows.reset_index(drop=True).join(task.table(chances, chances.argmax(axis=1)))
-                shots = min(variant.k, len(annotations.items_in("train"))) * rows["annotator"].nunique()
+                shots = min(variant.k, pool) * rows["annotator"].nunique()
                 used = shots or stage1_labels(annotations, fit.model, fit.seed)
                 store.write(fit, variant, table, labels_used=used, validation_score=0.0, seconds=0.0)
     return folder

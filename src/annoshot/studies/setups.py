@@ -40,7 +40,7 @@ def by_setup(results: StudyResults) -> pd.DataFrame:
 def where(table: pd.DataFrame, **values: object) -> pd.DataFrame:
     """Returns the rows with these values. Those of forgetful annotators must be asked for."""
     values = {"forgetting": "none"} | values
-    return table[np.logical_and.reduce([table[name].to_numpy() == value for name, value in values.items()])]
+    return table[np.logical_and.reduce([table[name] == value for name, value in values.items()])]
 
 
 def title(model: str, method: str, sampler: str, k: int, forgetting: str = "none") -> str:
