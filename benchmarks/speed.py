@@ -6,6 +6,7 @@ It uses a GPU if there is one. Name parts with --only, and change any setting as
 """
 
 import argparse
+import dataclasses
 import random
 import subprocess
 import sys
@@ -31,8 +32,13 @@ from annoshot.lightning_modules.fewshot import adapt_annotator
 from annoshot.lightning_modules.precision import autocast, fastest_precision
 from annoshot.lightning_modules.stage1 import Stage1
 from annoshot.onboarding.prediction import Predictor
+from annoshot.presets import load
+from annoshot.settings import StudySettings
 from annoshot.studies.fitting import Fitter
-from annoshot.studies.grid import Fit, Model, Rates
+from annoshot.studies.grid import Fit, Model, Rates, expand
+from annoshot.studies.jobs import Job
+from annoshot.studies.store import Store
+from annoshot.studies.worker import Worker
 from machine import DEVICE, GPU, alone, now, product_rate, seconds_of, training_flops
 from paper_style import PaperStyle
 from tuned_trainer import TunedTrainer, pipeline_predictions
@@ -192,6 +198,21 @@ class Bench:
         rows = {name: alone(lambda data=data: our_seconds_a_token(data())) for name, data in corpora.items()}
         self.show("Training on 100,000 tokens", {name: (1e5 * own, peak) for name, (own, peak) in rows.items()})
 
+    def grid(self):
+        """Projects the paper's grid with bayes for one worker, from two timed fits and one subset's cells."""
+        print()
+        for corpus in self.arguments.corpora:
+            with tempfile.TemporaryDirectory() as scratch:
+                papers = dataclasses.replace(load(StudySettings, f"{corpus}-paper").study, methods=["bayes"])
+                settings = load(StudySettings, corpus, [*self.overrides, f"out={scratch}"])
+                fits, fit, people, person = alone(our_grid, dataclasses.replace(settings, study=papers))[0]
+            print(
+                f"The paper's grid on {corpus}, projected: {(fits * fit + people * person) / 60:.0f} minutes", end=" "
+            )
+            print(
+                f"({fits:,} fits of {fit:.2f} s, and every cell of {people:,} newcomers at {person:.2f} s)", flush=True
+            )
+
     def startup(self):
         loading = (
             "import sys, lightning, torch, transformers as hf; hf.AutoTokenizer.from_pretrained(sys.argv[1]);"
@@ -245,6 +266,25 @@ def our_fits(data, count):
     fitter, stage1 = Fitter(data.settings, data.annotations), data.settings.stage1
     model = Model("two_stage", len(data.stage1), tuple(data.stage1))
     return [seconds_of(fitter.fit, Fit(model, seed, Rates(stage1.lr, stage1.weight_decay))) for seed in range(count)]
+
+
+def our_grid(settings):
+    """Returns the number and seconds of the fits, and of the held-out annotators with all their variants."""
+    annotations, store = read_corpus(settings.data), Store(Path(settings.out))
+    store.save_plan(annotations, branches := expand(settings, annotations))
+    subsets = [branch for branch in branches if branch.model.kind == "two_stage"]
+    worker, sample = Worker(settings), subsets[len(subsets) // 2]
+
+    def job(candidates, variants=()):
+        return Job(dataclasses.replace(sample, candidates=sample.candidates[:candidates], variants=variants), 0)
+
+    def held_out(branch):
+        return (len(annotations.annotators) - branch.model.size) * bool(branch.variants)
+
+    worker.run(job(1))
+    fit, person = seconds_of(worker.run, job(3)) / 2, seconds_of(worker.run, job(3, sample.variants)) / held_out(sample)
+    fits = sum(len(branch.candidates) + len(branch.seeds) - 1 for branch in branches)
+    return fits, fit, sum(held_out(branch) * len(branch.seeds) for branch in branches), person
 
 
 class Stopwatch(lightning.Callback):
@@ -316,7 +356,7 @@ def our_predictions(run, texts):
 
 
 def main():
-    parts = ["epoch", "fit", "finetune", "predict", "quality", "annotators", "startup", "scaling"]
+    parts = ["epoch", "fit", "finetune", "predict", "quality", "annotators", "grid", "startup", "scaling"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--only", action="append", choices=parts, help="may be repeated")

@@ -59,4 +59,4 @@ def _read_known(data: DataSettings) -> Annotations:
 
 
 def _described(known: Annotations, name: str) -> Annotations:
-    return replace(known, understood=(f"Format: {name}", describe_classes(known), describe_splits(known, name)))
+    return replace(known, understood=(f"Corpus: {name}", describe_classes(known), describe_splits(known, name)))

@@ -1,5 +1,7 @@
 """The one counted door to a held-out annotator's labels."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -7,18 +9,24 @@ from annoshot.bayes.odds import from_logits
 from annoshot.datamodules.annotations import Indices
 from annoshot.samplers import Pool
 
+Distortion = Callable[[Indices], Indices]
+
 
 class HeldOutAnnotator:
     """Answers questions from an annotator's training and validation labels, and counts each label read.
 
-    Their test labels are never given to it.
+    Their test labels are never given to it. With `distort`, each training label passes through that when it is
+    first asked for, in the order of asking.
     """
 
-    def __init__(self, training: pd.DataFrame, validation: pd.DataFrame, stage1_votes: Indices) -> None:
+    def __init__(
+        self, training: pd.DataFrame, validation: pd.DataFrame, stage1_votes: Indices, distort: Distortion | None = None
+    ) -> None:
         self.pool_items: Indices = training["item"].to_numpy()
         self.pool = Pool(stage1_votes[self.pool_items], self.ask)
-        self._labels: Indices = training["label"].to_numpy()
+        self._labels: Indices = training["label"].to_numpy(copy=True)
         self._validation = validation
+        self._distort = distort
         self._asked = np.zeros(len(training), dtype=bool)
         self.validation_labels_read = 0
 
@@ -28,6 +36,9 @@ class HeldOutAnnotator:
 
     def ask(self, positions: Indices) -> Indices:
         """Returns the labels at these positions of the pool."""
+        if self._distort:
+            new = positions[~self._asked[positions]]
+            self._labels[new] = self._distort(self._labels[new])
         self._asked[positions] = True
         return self._labels[positions]
 

@@ -13,7 +13,7 @@ from annoshot.agreement import count_pairs
 from annoshot.datamodules.annotations import Annotations, Indices
 from annoshot.datamodules.batches import TrainingBatches, ValidationBatches
 from annoshot.datamodules.corpora import read_corpus
-from annoshot.datamodules.held_out import HeldOutAnnotator
+from annoshot.datamodules.held_out import Distortion, HeldOutAnnotator
 from annoshot.datamodules.plan import TrainingPlan
 from annoshot.datamodules.subsets import check_splits, choose_stage1
 from annoshot.datamodules.tokens import TokenTable
@@ -76,10 +76,10 @@ class AnnotatorDataModule(LightningDataModule):
         """What loggers call each annotator: an alias, unless the names are public or allowed."""
         return aliases(self.annotations.annotators, self.annotations.public_names or self.settings.tracking.real_names)
 
-    def held_out_annotator(self, annotator: int) -> HeldOutAnnotator:
+    def held_out_annotator(self, annotator: int, distort: Distortion | None = None) -> HeldOutAnnotator:
         """Returns a fresh door to one annotator's labels."""
         training, validation = (self._labels_of(annotator, split) for split in ("train", "val"))
-        return HeldOutAnnotator(training, validation, self._stage1_votes)
+        return HeldOutAnnotator(training, validation, self._stage1_votes, distort)
 
     def items_to_predict(self, annotator: int) -> Indices:
         """Returns the validation and test items that this annotator labelled, in order."""

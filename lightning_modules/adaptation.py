@@ -127,7 +127,8 @@ def _origin(weights: str, stage1: Stage1) -> str:
     settings = stage1.settings
     inherited = settings.stage1.lr, settings.stage1.weight_decay, settings.stage1.calibrate
     causes = weights, stage1.data.annotations.fingerprint, settings.seed, settings.adapt, settings.model, inherited
-    return hashlib.sha256(repr(causes).encode()).hexdigest()[:16]
+    described = repr(causes).replace(", forgetting='none'", "")  # So adaptations from before that setting still hold.
+    return hashlib.sha256(described.encode()).hexdigest()[:16]
 
 
 @contextmanager

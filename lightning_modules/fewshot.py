@@ -13,6 +13,7 @@ from annoshot.lightning_modules.adapters import Adapter
 from annoshot.lightning_modules.stage1 import FrozenStage1
 from annoshot.samplers import SAMPLERS
 from annoshot.seeding import derive_seed
+from annoshot.stream_sim.forgetting import CURVES, ForgetfulAnnotator
 
 ADAPTATION_FORMAT = 1
 
@@ -54,7 +55,11 @@ def adapt_annotator(stage1: FrozenStage1, adapter: Adapter, annotator: int, orig
     """Picks k items, asks for their labels, adapts and predicts. Seeds follow the name, not the rank."""
     started = time.perf_counter()
     data, settings = stage1.data, stage1.settings
-    name, person = data.annotations.annotators[annotator], data.held_out_annotator(annotator)
+    name, curve_name = data.annotations.annotators[annotator], settings.adapt.forgetting
+    memory = ForgetfulAnnotator(
+        CURVES[curve_name], len(data.task.classes), derive_seed(settings.seed, "forgetting", name)
+    )
+    person = data.held_out_annotator(annotator, None if curve_name == "none" else memory)
     design, reference = stage1.design(person.pool_items), stage1.design(data.reference_items)
     pool = replace(person.pool, design=design, reference=reference, rounds=settings.adapt.rounds)
     sample = SAMPLERS[settings.adapt.sampler]

@@ -174,14 +174,25 @@ def test_a_failed_cell_spares_the_others_and_is_tried_again(finished, copied, ti
     fit = finished.cells["fit"][0]
     frozen = copied / finished.store.folder(fit).relative_to(finished.store.root) / "frozen.npz"
     frozen.rename(hidden := copied / "hidden")
-    overrides = [*tiny, *GRID, "study.methods=bayes", "study.ks=12", "study.lrs=1e-5,3e-3,1e30", f"out={copied}"]
+    overrides = [
+        *tiny,
+        *GRID,
+        "study.workers=1",
+        "study.baselines=null",
+        "study.methods=bayes",
+        "study.ks=12",
+        "study.lrs=1e-5,3e-3,1e30",
+        f"out={copied}",
+    ]
     with pytest.raises(AnnoshotError, match="Cells failed"):
         annoshot.study("brexit", overrides)
     results = StudyResults.load(copied)
     assert results.cells.query("state != 'done'")["fit"].tolist() == [fit, fit]
     assert "diverged" in (copied / "report" / "index.html").read_text()
     hidden.rename(frozen)
-    results = annoshot.study("brexit", [*overrides, "study.lrs=1e-5,3e-3", "study.workers=1"])
+    results = annoshot.study("brexit", [*overrides, "study.lrs=1e-5,3e-3", "study.forgetting=fast"])
+    loss = results.cells.query("k == 12 and model == 'two_stage'").groupby("forgetting")["log_loss"].mean()
+    assert loss["fast"] > loss["none"] and "fast forgetting" in (copied / "report/tables/forgetting.tex").read_text()
     assert not results.failures and results.store.state(fit, Variant("bayes", "random", 12)) == "done"
 
 

@@ -192,3 +192,11 @@ def test_mixed_precision_with_clipping_stays_close_to_full_precision(settings):
         for precision in ("bf16-mixed", "32")
     )
     assert 0 < (mixed["probability"] - full["probability"]).abs().max() < 0.05
+
+
+def test_forgetting_changes_the_shots_that_are_given_and_nothing_else(settings):
+    sound, forgetful = (train(settings("adapt.k=60", f"adapt.forgetting={own}", out=own)) for own in ("none", "fast"))
+    true, given = (pd.read_csv(results.folder / "shots.csv") for results in (sound, forgetful))
+    assert true["item_id"].equals(given["item_id"]) and 0.17 < (true["label"] != given["label"]).mean() < 0.4
+    differs = sound.predictions != forgetful.predictions
+    assert not differs["label"].any() and differs["probability"].equals(sound.predictions["stage"] == "fs")

@@ -41,7 +41,8 @@ def show_plan(data: AnnotatorDataModule, hardware: str) -> None:
     if len(data.held_out):
         adapt = settings.adapt
         say(f"Few-shot  {listing(data.names(data.held_out))}")
-        say(f"Adapting  by {adapt.method}, from {adapt.k} labels each, {adapt.sampler} sampler")
+        forgetting = f", with simulated {adapt.forgetting} forgetting" * (adapt.forgetting != "none")
+        say(f"Adapting  by {adapt.method}, from {adapt.k} labels each, {adapt.sampler} sampler{forgetting}")
 
 
 def show_results(results: Results) -> None:

@@ -102,6 +102,7 @@ class Differences:
                 "f1_fs", ours, {"model": "no_stage1", "method": method, "sampler": "random", "k": ours["k"]}
             )
             changes: list[Choice] = [{"sampler": name} for name in view.samplers] + [{"k": view.ks[-1]}]
+            changes += [{"forgetting": curve} for curve in view.curves]
             yield from (Comparison("f1_fs", ours | change, ours) for change in changes if ours | change != ours)
             if method != view.methods[0]:
                 yield Comparison("f1_fs", ours | {"method": view.methods[0]}, ours)
@@ -115,7 +116,7 @@ class Differences:
             return self._view.constant_title
         if choice["model"] == "multitask":
             return f"Multitask, {'all labels' if choice['size'] == self._view.panel else 'same budget'}"
-        return title(choice["model"], choice.get("method", ""), choice.get("sampler", ""), choice.get("k", 0))
+        return title(**choice)
 
     def _paired(self, comparison: Comparison, names: tuple[str, ...] = ()) -> tuple[Floats, Floats, "pd.Series[int]"]:
         """Returns both sides' resampled scores, with a row for each pair, and the cell of each pair."""

@@ -84,6 +84,13 @@ def sampler_tables(view: StudyView) -> list[Block]:
     return [_by_budget(view, "table-5", f"Table 5. {caption}", "f1_overall", rows)]
 
 
+def forgetting_table(view: StudyView) -> Block:
+    rows = _few_shot_rows(view, [view.sampler_like("informative")])
+    rows = [_BASELINES[1], *(row | {"forgetting": curve} for row in rows for curve in ("none", *view.curves))]
+    caption = f"Forgetting. {view.f1_title} of newcomers whose shots pass through the forgetting model. {_SPREAD}"
+    return _by_budget(view, "forgetting", caption, "f1_fs", rows)
+
+
 def baseline_table(view: StudyView) -> Block:
     """Shows every score, since F1 alone can hide a worse model."""
     setups = where(view.setups)
@@ -98,7 +105,7 @@ def baseline_table(view: StudyView) -> Block:
     }
     columns |= {"mae": "MAE"} if view.annotations.ratings else {}
     shown = [
-        {"Model": title(*(own[key] for key in ("model", "method", "sampler", "k")))}
+        {"Model": title(**{key: own[key] for key in SETUP})}
         | {"Budget": view.budget(own["size"]) if own["model"] in ("two_stage", "multitask") else "100%"}
         | {"Labels": f"{own['labels_used']:,.0f}" if own["done"] else MISSING}
         | {
@@ -122,12 +129,16 @@ def _few_shot_rows(view: StudyView, samplers: list[str]) -> list[Row]:
 def _by_budget(view: StudyView, name: str, caption: str, score: str, rows: list[Row]) -> Block:
     shown, values = [], []
     for row in rows:
-        line = {"Model": title(row["model"], row.get("method", ""), row.get("sampler", ""), row.get("k", 0))}
+        line = {"Model": title(**row)}
         own_score = "f1_overall" if (score, row["model"]) == ("f1_fs", "multitask") else score
         for size in sorted({*view.sizes, view.panel}):
             setup = view.setup(size=size, **row)
-            paper = view.published.value(
-                score, size / view.panel, row["model"], row.get("sampler", ""), row.get("k", 0)
+            paper = (
+                math.nan
+                if "forgetting" in row
+                else view.published.value(
+                    score, size / view.panel, row["model"], row.get("sampler", ""), row.get("k", 0)
+                )
             )
             line |= {
                 view.budget(size): score_text(setup, own_score),
@@ -145,4 +156,4 @@ def _by_budget(view: StudyView, name: str, caption: str, score: str, rows: list[
 
 
 def _values(setups: pd.DataFrame, score: str) -> pd.DataFrame:
-    return plain(setups[[*SETUP[:-1], "cells", "done", score, f"{score}_sd", "paper"]])
+    return plain(setups[[*SETUP, "cells", "done", score, f"{score}_sd", "paper"]])

@@ -16,6 +16,7 @@ from annoshot.reporting.page import Chart, Section, Table, write_report
 from annoshot.reporting.paper_figures import short_name
 from annoshot.reporting.published import Published
 from annoshot.reporting.style import COLOURS, GREY, INK, house_style, panels, shared_legend
+from annoshot.studies.setups import title
 from annoshot.tables import read_csv
 from annoshot.task import Task
 
@@ -37,9 +38,10 @@ def run_report(results: Results, settings: dict[str, Any], record: dict[str, Any
     metrics, annotators = results.metrics, _annotators(results.metrics)
     who = "simulated annotators" if settings["data.corpus"] == "demo" else "annotators"
     spent = [f"{count:,} {use.replace('_', ' ')}" for use, count in metrics["labels_used_for"].items() if count]
+    curve = settings.get("adapt.forgetting", "none")
     facts = {
         "Stage 1": f"{len(record['stage1_annotators']):,} {who}: {listing(record['stage1_annotators'])}",
-        "Adapting": f"{settings['adapt.method']}, {settings['adapt.sampler']}, k = {metrics['k']}",
+        "Adapting": title("two_stage", settings["adapt.method"], settings["adapt.sampler"], metrics["k"], curve),
         "Encoder": f"{Path(settings['model.encoder']).name}, at epoch {metrics['best_epoch']} of {metrics['epochs']}",
         "Labels used": f"{metrics['labels_used']:,} ({listing(spent)})",
     }

@@ -93,7 +93,7 @@ def _purchase(view: StudyView, plan: dict[Any, Any]) -> str:
     if plan["model"] == "multitask" and full < view.panel:
         return f"{full / view.panel:.0%} of the labels of every annotator (multitask)"
     if plan["model"] != "two_stage":
-        return f"every annotator in full ({title(plan['model'], plan['method'], plan['sampler'], plan['k']).lower()})"
+        return f"every annotator in full ({title(**plan).lower()})"
     shots = (
         f"{'all' if plan['k'] == ALL_LABELS else plan['k']} shots from each of the other {rest} {how}"
         if plan["k"]

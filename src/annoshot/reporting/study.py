@@ -39,6 +39,8 @@ def study_report(results: StudyResults, budgets: Sequence[int] = ()) -> Path:
         Section("Ablations", [paper_tables.no_stage1_table(view), paper_figures.full_budget(view)]),
         Section("Who is in stage 1", [*mixed_effects(view), paper_figures.agreement_and_score(view)]),
     ]
+    if view.curves:
+        sections.append(Section("Forgetting", [paper_tables.forgetting_table(view)]))
     if search := _search(results):
         sections.append(Section("Search", search))
     page = write_report(folder, f"Study: {results.store.root.resolve().name}", _facts(view), sections)

@@ -31,6 +31,7 @@ class StudyView:
         self.methods: list[str] = list(dict.fromkeys(self.few_shot["method"]))
         self.samplers: list[str] = list(dict.fromkeys(self.few_shot["sampler"]))
         self.ks: list[int] = sorted(set(self.few_shot["k"].tolist()))
+        self.curves: list[str] = [curve for curve in self.setups["forgetting"].unique() if curve != "none"]
         self.panel = len(trainable(self.annotations))
         self.published = Published.for_corpus(results.settings["data.corpus"], self.annotations.classes)
         binary = len(self.annotations.classes) == 2

@@ -7,6 +7,7 @@ from annoshot.settings.data import DataSettings
 from annoshot.settings.schema import Schema, setting
 
 METHODS = ("bayes", "finetune")
+CURVE_NAMES = ("none", "slow", "fast", "steep")
 SAMPLER_NAMES = ("informative", "random", "majority", "disagreement", "balanced")
 # Settings that say where and how training is carried out or watched, not which experiment it is.
 PLACEMENT = (
@@ -77,6 +78,9 @@ class AdaptSettings:
     head_lr: float | None = setting(5e-4, "finetune's rate for the new head; unset is adapt.lr", above=0)
     select_on_validation: bool = setting(
         False, "Pick finetune's epoch on all the newcomer's validation labels, as the paper does"
+    )
+    forgetting: str = setting(
+        "none", "Simulate a newcomer who forgets, and so gives some wrong shots", choices=CURVE_NAMES
     )
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from annoshot.settings.run import METHODS, SAMPLER_NAMES, Settings
+from annoshot.settings.run import CURVE_NAMES, METHODS, SAMPLER_NAMES, Settings
 from annoshot.settings.schema import setting
 
 BASELINES = ("multitask", "separate", "majority_vote", "pooled", "no_stage1", "all_labels")
@@ -25,6 +25,7 @@ class GridSettings:
     methods: list[str] | None = _axis("Ways of adapting", "adapt.method", choices=METHODS)
     samplers: list[str] | None = _axis("Ways of picking the shots", "adapt.sampler", choices=SAMPLER_NAMES)
     ks: list[int] | None = _axis("Numbers of shots", "adapt.k", at_least=0)
+    forgetting: list[str] | None = _axis("Simulated newcomers", "adapt.forgetting", choices=CURVE_NAMES)
     finetune_subsets: int | None = setting(None, "finetune only this many of each budget's subsets", at_least=1)
     baselines: list[str] | None = setting(list(BASELINES), "Baselines and ablations to train", choices=BASELINES)
     keep_weights: bool = setting(False, "Keep stage-1 weights, so that finetune cells added later need no new fit")

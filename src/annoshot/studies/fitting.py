@@ -29,7 +29,7 @@ _UNAIDED_TASTE = 1.4  # Without stage 1, tastes must carry the task itself. Chos
 
 def variant_settings(settings: Settings, fit: Fit, variant: Variant) -> Settings:
     """Returns a fit's settings with those of one of its variants."""
-    adapt = replace(settings.adapt, method=variant.method, sampler=variant.sampler, k=variant.k)
+    adapt = replace(settings.adapt, **variant._asdict())
     if fit.model.kind == "no_stage1":
         adapt = replace(adapt, lr=None, head_lr=settings.stage1.head_lr)
     return replace(settings, adapt=adapt)

@@ -98,7 +98,8 @@ def expand(settings: StudySettings, annotations: Annotations) -> list[Branch]:
     rates = itertools.product(grid.lrs or [stage1.lr], grid.weight_decays or [stage1.weight_decay])
     candidates, baselines = _distinct([Rates(*pair) for pair in rates]), grid.baselines or []
     ks, samplers = sorted(set(grid.ks or [adapt.k]) - {0}), _distinct(grid.samplers or [adapt.sampler])
-    variants = [Variant(*choice) for choice in itertools.product(methods, samplers, ks)]
+    curves = _distinct(["none", *(grid.forgetting or [adapt.forgetting])])  # Forgetting is measured against none.
+    variants = [Variant(*choice) for choice in itertools.product(methods, samplers, ks, curves)]
     if "all_labels" in baselines:
         variants += [Variant(method, "random", ALL_LABELS) for method in methods]
     variants.sort(key=lambda variant: variant.method != "bayes")  # The quick ones first

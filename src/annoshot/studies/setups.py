@@ -43,12 +43,12 @@ def where(table: pd.DataFrame, **values: object) -> pd.DataFrame:
     return table[np.logical_and.reduce([table[name] == value for name, value in values.items()])]
 
 
-def title(model: str, method: str, sampler: str, k: int, forgetting: str = "none") -> str:
+def title(model: str, method: str = "", sampler: str = "", k: int = 0, forgetting: str = "none", **_: object) -> str:
     """Returns a setup's name, apart from its size."""
     if not k:
         return _TITLES[model]
     parts = [method, "all labels"] if k == ALL_LABELS else [method, sampler, f"k = {k}"]
-    parts += ["no stage 1"] * (model == "no_stage1") + [f"{forgetting} forgetting"] * (forgetting != "none")
+    parts += ["no stage 1"] * (model == "no_stage1") + [f"simulated {forgetting} forgetting"] * (forgetting != "none")
     return ", ".join(parts)
 
 

@@ -35,7 +35,7 @@ class StudyFolder(OutputFolder):
         *OutputFolder.free_to_change,
         *PLACEMENT,
         *("study.", "seed", "scores.", "stage1.annotators", "stage1.budget", "stage1.lr", "stage1.weight_decay"),
-        *("adapt.method", "adapt.sampler", "adapt.k"),
+        *("adapt.method", "adapt.sampler", "adapt.k", "adapt.forgetting"),
     )
 
 

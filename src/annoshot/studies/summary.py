@@ -6,7 +6,7 @@ import rich
 
 from annoshot.console import new_table, number
 from annoshot.studies.grid import ALL_LABELS
-from annoshot.studies.results import StudyResults
+from annoshot.studies.results import SETUP, StudyResults
 from annoshot.studies.setups import by_setup, plain, title, where
 from annoshot.tracking.relay import Relay
 
@@ -21,7 +21,7 @@ def show_summary(results: StudyResults) -> None:
     table = new_table("Test split", "Annotators", "Labels", "F1", "Disparity")
     for row in setups[(setups["k"] == 0) | main.reindex(setups.index, fill_value=False)].to_dict("records"):
         if row["done"]:
-            name = title(row["model"], row["method"], row["sampler"], row["k"])
+            name = title(**{key: row[key] for key in SETUP})
             size = str(row["size"]) if row["model"] == "two_stage" else "all"
             table.add_row(name, size, f"{row['labels_used']:,.0f}", number(row["f1_overall"]), number(row["disparity"]))
     rich.get_console().print(table)
