@@ -6,6 +6,7 @@ It uses a GPU if there is one. Name parts with --only, and change any setting as
 """
 
 import argparse
+import dataclasses
 import random
 import subprocess
 import sys
@@ -15,13 +16,14 @@ from pathlib import Path
 
 import lightning
 import numpy as np
+import pandas as pd
 import torch
 import transformers
 from lightning.fabric.utilities import move_data_to_device
 
 import annoshot
 from annoshot.bayes.panel import Panel
-from annoshot.datamodules import AnnotatorDataModule, read_corpus
+from annoshot.datamodules import Annotations, AnnotatorDataModule, read_corpus
 from annoshot.datamodules.batches import labelled_batch
 from annoshot.hardware import build_trainer, quiet_lightning
 from annoshot.lightning_modules import MultiTaskModule
@@ -30,8 +32,13 @@ from annoshot.lightning_modules.fewshot import adapt_annotator
 from annoshot.lightning_modules.precision import autocast, fastest_precision
 from annoshot.lightning_modules.stage1 import Stage1
 from annoshot.onboarding.prediction import Predictor
+from annoshot.presets import load
+from annoshot.settings import StudySettings
 from annoshot.studies.fitting import Fitter
-from annoshot.studies.grid import Fit, Model, Rates
+from annoshot.studies.grid import Fit, Model, Rates, expand
+from annoshot.studies.jobs import Job
+from annoshot.studies.store import Store
+from annoshot.studies.worker import Worker
 from machine import DEVICE, GPU, alone, now, product_rate, seconds_of, training_flops
 from paper_style import PaperStyle
 from tuned_trainer import TunedTrainer, pipeline_predictions
@@ -168,6 +175,44 @@ class Bench:
                 flush=True,
             )
 
+    def annotators(self):
+        """What a step costs with one annotator, with six, and with a million labels from 10,000, on the same texts."""
+
+        def crowd():
+            data, rng, texts = self.data("brexit"), np.random.default_rng(0), 200_000
+            items = data.annotations.items.sample(texts, replace=True, random_state=0, ignore_index=True)
+            who = (rng.integers(10_000, size=(texts, 1)) + 1999 * np.arange(5)) % 10_000
+            labels = {
+                "item": np.arange(texts).repeat(5),
+                "annotator": who.ravel(),
+                "label": rng.integers(2, size=who.size),
+            }
+            names = tuple(map(str, range(10_000)))
+            return AnnotatorDataModule(data.settings, Annotations(items, pd.DataFrame(labels), names, ("no", "yes")))
+
+        corpora = {
+            "One annotator": lambda: self.data("brexit", "stage1.annotators=Ann1"),
+            "Six": lambda: self.data("brexit", "stage1.budget=1"),
+            "10,000, half in stage 1": crowd,
+        }
+        rows = {name: alone(lambda data=data: our_seconds_a_token(data())) for name, data in corpora.items()}
+        self.show("Training on 100,000 tokens", {name: (1e5 * own, peak) for name, (own, peak) in rows.items()})
+
+    def grid(self):
+        """Projects the paper's grid with bayes for one worker, from two timed fits and one subset's cells."""
+        print()
+        for corpus in self.arguments.corpora:
+            with tempfile.TemporaryDirectory() as scratch:
+                papers = dataclasses.replace(load(StudySettings, f"{corpus}-paper").study, methods=["bayes"])
+                settings = load(StudySettings, corpus, [*self.overrides, f"out={scratch}"])
+                fits, fit, people, person = alone(our_grid, dataclasses.replace(settings, study=papers))[0]
+            print(
+                f"The paper's grid on {corpus}, projected: {(fits * fit + people * person) / 60:.0f} minutes", end=" "
+            )
+            print(
+                f"({fits:,} fits of {fit:.2f} s, and every cell of {people:,} newcomers at {person:.2f} s)", flush=True
+            )
+
     def startup(self):
         loading = (
             "import sys, lightning, torch, transformers as hf; hf.AutoTokenizer.from_pretrained(sys.argv[1]);"
@@ -223,6 +268,25 @@ def our_fits(data, count):
     return [seconds_of(fitter.fit, Fit(model, seed, Rates(stage1.lr, stage1.weight_decay))) for seed in range(count)]
 
 
+def our_grid(settings):
+    """Returns the number and seconds of the fits, and of the held-out annotators with all their variants."""
+    annotations, store = read_corpus(settings.data), Store(Path(settings.out))
+    store.save_plan(annotations, branches := expand(settings, annotations))
+    subsets = [branch for branch in branches if branch.model.kind == "two_stage"]
+    worker, sample = Worker(settings), subsets[len(subsets) // 2]
+
+    def job(candidates, variants=()):
+        return Job(dataclasses.replace(sample, candidates=sample.candidates[:candidates], variants=variants), 0)
+
+    def held_out(branch):
+        return (len(annotations.annotators) - branch.model.size) * bool(branch.variants)
+
+    worker.run(job(1))
+    fit, person = seconds_of(worker.run, job(3)) / 2, seconds_of(worker.run, job(3, sample.variants)) / held_out(sample)
+    fits = sum(len(branch.candidates) + len(branch.seeds) - 1 for branch in branches)
+    return fits, fit, sum(held_out(branch) * len(branch.seeds) for branch in branches), person
+
+
 class Stopwatch(lightning.Callback):
     def __init__(self):
         self.started, self.epochs, self.scores = now(), [], []
@@ -236,6 +300,21 @@ def our_curve(data):
     module = MultiTaskModule(data.settings, data).to(DEVICE)
     lightning_fit(module, max_epochs=5, callbacks=[watch := Stopwatch()])
     return list(zip(watch.epochs, watch.scores, strict=True))
+
+
+def our_seconds_a_token(data, warm_up=4, steps=200 if GPU else 16):
+    """Times the steps after the first few, in whichever epochs they fall."""
+    marks, tokens = [], []
+
+    def mark(trainer, module, batch, number):
+        tokens.append((batch.texts.text >= 0).sum())
+        if len(tokens) - 1 in (warm_up, warm_up + steps):
+            marks.append(now())
+
+    stopwatch = lightning.pytorch.callbacks.LambdaCallback(on_train_batch_start=mark)
+    module = MultiTaskModule(data.settings, data)
+    lightning_fit(module, max_steps=warm_up + steps + 1, limit_val_batches=0, callbacks=[stopwatch])
+    return (marks[1] - marks[0]) / int(sum(tokens[warm_up:-1]))
 
 
 def our_step(data, parts=1):
@@ -277,7 +356,7 @@ def our_predictions(run, texts):
 
 
 def main():
-    parts = ["epoch", "fit", "finetune", "predict", "quality", "startup", "scaling"]
+    parts = ["epoch", "fit", "finetune", "predict", "quality", "annotators", "grid", "startup", "scaling"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--only", action="append", choices=parts, help="may be repeated")
@@ -288,7 +367,7 @@ def main():
     parser.add_argument("--small-encoder", default="sentence-transformers/all-MiniLM-L6-v2")
     arguments = parser.parse_intermixed_args()
     bench = Bench(arguments)
-    for part in arguments.only or (parts[1:] if GPU else ["epoch", "finetune", "predict", "startup"]):
+    for part in arguments.only or (parts[1:] if GPU else ["epoch", "finetune", "predict", "annotators", "startup"]):
         getattr(bench, part)()
 
 

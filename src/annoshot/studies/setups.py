@@ -40,15 +40,15 @@ def by_setup(results: StudyResults) -> pd.DataFrame:
 def where(table: pd.DataFrame, **values: object) -> pd.DataFrame:
     """Returns the rows with these values. Those of forgetful annotators must be asked for."""
     values = {"forgetting": "none"} | values
-    return table[np.logical_and.reduce([table[name].to_numpy() == value for name, value in values.items()])]
+    return table[np.logical_and.reduce([table[name] == value for name, value in values.items()])]
 
 
-def title(model: str, method: str, sampler: str, k: int, forgetting: str = "none") -> str:
+def title(model: str, method: str = "", sampler: str = "", k: int = 0, forgetting: str = "none", **_: object) -> str:
     """Returns a setup's name, apart from its size."""
     if not k:
         return _TITLES[model]
     parts = [method, "all labels"] if k == ALL_LABELS else [method, sampler, f"k = {k}"]
-    parts += ["no stage 1"] * (model == "no_stage1") + [f"{forgetting} forgetting"] * (forgetting != "none")
+    parts += ["no stage 1"] * (model == "no_stage1") + [f"simulated {forgetting} forgetting"] * (forgetting != "none")
     return ", ".join(parts)
 
 
