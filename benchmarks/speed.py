@@ -20,6 +20,7 @@ import pandas as pd
 import torch
 import transformers
 from lightning.fabric.utilities import move_data_to_device
+from threadpoolctl import threadpool_limits
 
 import annoshot
 from annoshot.bayes.panel import Panel
@@ -79,7 +80,7 @@ class Bench:
         print(f"\n{title}")
         ours = next(iter(rows.values()))[0]
         for name, (seconds, memory) in rows.items():
-            line = f"  {name:<34}{seconds:9.2f} s{seconds / ours:8.2f} ×{memory:7.1f} GB"
+            line = f"  {name:<38}{seconds:9.2f} s{seconds / ours:8.2f} ×{memory:7.1f} GB"
             if lengths is not None:
                 share = training_flops(self.config, lengths) / seconds / self.rate
                 line += f"{lengths.sum() / seconds:11,.0f} tokens/s{share:7.1%} of the product's rate"
@@ -270,6 +271,7 @@ def our_fits(data, count):
 
 def our_grid(settings):
     """Returns the number and seconds of the fits, and of the held-out annotators with all their variants."""
+    threadpool_limits(settings.study.threads)  # As in a worker's process
     annotations, store = read_corpus(settings.data), Store(Path(settings.out))
     store.save_plan(annotations, branches := expand(settings, annotations))
     subsets = [branch for branch in branches if branch.model.kind == "two_stage"]

@@ -18,8 +18,10 @@ def report_on(folder: Path, budgets: Sequence[int]) -> Path:
         from annoshot.studies.results import StudyResults
 
         return study_report(StudyResults.load(folder), budgets)
+    if record["kind"] != "run":
+        raise InputError(f"{folder} holds a {record['kind']}. Repeat its command, which writes the report again.")
     if budgets:
-        raise InputError(f"Only a study can recommend how to spend labels, and {folder} holds a {record['kind']}.")
+        raise InputError(f"Only a study can recommend how to spend labels, and {folder} holds one run.")
     if not (folder / METRICS).exists():
         raise InputError(f"The run in {folder} has not finished. Run its training command again first.")
     from annoshot.reporting.run import run_report

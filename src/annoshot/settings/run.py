@@ -105,7 +105,7 @@ class TrackingSettings:
     project: str | None = setting(None, "The W&B project; unset is WANDB_PROJECT, else annoshot")
     entity: str | None = setting(None, "The W&B team; unset is your default")
     adaptation_runs: bool = setting(True, "Give each adaptation a run in the parent's group")
-    real_names: bool = setting(False, "Send the annotator names of your own data rather than aliases")
+    real_names: bool = setting(False, "Send your own annotators' names, or a stream's class names, not aliases")
 
 
 @dataclass

@@ -5,11 +5,10 @@ from typing import Any
 
 from annoshot.errors import InputError
 from annoshot.settings.data import DataSettings
-from annoshot.settings.run import TrackingSettings
+from annoshot.settings.run import CURVE_NAMES, TrackingSettings
 from annoshot.settings.schema import Schema, setting
 
 STRATEGY_NAMES = ("random", "uncertainty", "error_mitigating", "forgetting_aware")
-CURVE_NAMES = ("none", "slow", "fast", "steep")
 
 
 def _time_column() -> Any:
