@@ -42,6 +42,7 @@ def most_informative(
         benefit = benefit.reshape(-1, per_text).sum(axis=1) * np.exp(_JITTER * rng.gumbel(size=len(candidates)))
         benefit[picks] = -np.inf
         picks.append(best := int(benefit.argmax()))
-        for row in range(best * per_text, (best + 1) * per_text):
-            shifts = shifts - np.outer(rows @ shifts[row] / (1 + rows[row] @ shifts[row]), shifts[row])
+        own = slice(best * per_text, (best + 1) * per_text)
+        step = np.linalg.solve(np.eye(per_text) + rows[own] @ shifts[own].T, shifts[own])
+        shifts = shifts - np.dot(rows @ shifts[own].T, step)
     return np.array(picks, dtype=np.int64)

@@ -7,6 +7,7 @@ import yaml
 
 from annoshot import InputError, Settings, load_settings
 from annoshot.presets import commented_yaml, preset_names, shipped_file, shipped_names
+from annoshot.settings import StudySettings
 from support.processes import ANNOSHOT, run
 
 ROOT = Path(__file__).parent.parent
@@ -85,6 +86,8 @@ def test_sweep_files_name_real_settings_and_a_validation_metric():
 def test_the_manual_lists_every_setting():
     manual = (ROOT / "docs" / "settings.md").read_text()
     assert [key for key in Settings().flat() if f"`{key}`" not in manual] == []
+    manual += (ROOT / "docs" / "study.md").read_text()
+    assert [key for key in StudySettings().flat() if f"`{key}`" not in manual] == []
 
 
 def test_help_imports_no_heavy_library():

@@ -80,7 +80,7 @@ class Posterior:
         """Returns the basis, weighted so that a text's rows R would add Rᵀ R to the precision if it were labelled."""
         information = fisher_information(self.probabilities(texts)) / self._softening(texts)[:, :, None]
         root = np.linalg.cholesky(information + 1e-12 * np.eye(information.shape[1]))
-        evidence: Floats = np.einsum("tab,tap->tbp", root, texts.basis)
+        evidence: Floats = root.transpose(0, 2, 1) @ texts.basis
         return evidence
 
     def _softening(self, texts: Design) -> Floats:

@@ -62,7 +62,7 @@ class Prior:
         leans = (heads.weights - mean.weights) @ centre + heads.bias - mean.bias
         squares = _USUAL_LEAN_WEIGHT * _USUAL_LEAN**2 * usual + leans.T @ leans
         training = training[:: 1 + len(training) // _MOST_TEXTS_FOR_AXES]
-        tastes = _tastes(heads, training - centre, reference - centre, np.linalg.cholesky(usual), own_taste)
+        tastes = _tastes(heads, training - centre, reference - centre, usual, own_taste)
         doubt = 1 - (mean.probabilities(reference) ** 2).sum(axis=1)
         return cls(
             weights=np.vstack([mean.weights, tastes]),
@@ -112,7 +112,7 @@ def _class_covariance(size: int, ratings: Sequence[float]) -> Floats:
     return np.eye(size) / 2 + 2 * np.outer(upwards, upwards)
 
 
-def _tastes(heads: LinearHeads, training: Floats, reference: Floats, class_moves: Features, own_taste: float) -> Floats:
+def _tastes(heads: LinearHeads, training: Floats, reference: Floats, usual: Floats, own_taste: float) -> Floats:
     """Returns maps from features to log-odds: those by which the heads differ, and those along which texts do."""
     mean_weights = heads.mean().weights
     some = heads.weights[:: 1 + len(heads) // _MOST_HEADS_FOR_AXES]
@@ -122,8 +122,10 @@ def _tastes(heads: LinearHeads, training: Floats, reference: Floats, class_moves
     main = _main_directions(mean_weights.transpose(1, 0, 2), covariance)[-1, 0]
     explained = covariance @ main / max(main @ covariance @ main, 1e-12)
     axes = _main_directions((np.eye(len(main)) - np.outer(explained, main))[:, None], covariance)[:, 0]
-    own = np.einsum("aw,cm->amcw", axes, class_moves).reshape(-1, *mean_weights.shape[1:])
-    own = _main_directions(own, covariance)
+    strengths, moves = np.linalg.eigh(usual)
+    variances = np.outer(((axes @ covariance) * axes).sum(axis=1), strengths)
+    axis, move = np.unravel_index(np.argsort(variances, axis=None, kind="stable")[-_TASTE_DIRECTIONS:], variances.shape)
+    own = (moves * np.sqrt(strengths)).T[move, :, None] * axes[axis, None]
     # Where the stage-1 annotators differ widely, a newcomer may well differ in ways that they do not.
     own *= np.hypot(own_taste, _spread(differences, reference) / 2) / max(_spread(own, reference), 1e-12)
     return _main_directions(np.vstack([_SHARED_TASTE * differences, own]), covariance)

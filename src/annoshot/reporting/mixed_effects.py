@@ -19,6 +19,7 @@ PREDICTORS = {
 }
 _RANDOM = ("annotator", "branch")
 _POINTS = 100  # At the scale of F1 itself, statsmodels takes small variances for zero.
+_FEWEST_LEVELS = 5  # Three of the coefficients rest on the differences between subsets alone.
 _MOST_LEVELS = 60  # The cost grows with their square.
 
 
@@ -45,7 +46,7 @@ def fit_mixed_model(rows: pd.DataFrame, most_iterations: int = 200) -> MixedFit:
         if len(rows) and np.linalg.matrix_rank(wider) == wider.shape[1]:
             fixed = wider
     levels = [pd.get_dummies(rows[name], dtype=float) for name in _RANDOM]
-    if min(own.shape[1] for own in levels) < 3 or len(rows) < 2 * fixed.shape[1] + 4 or rows["f1"].nunique() < 2:
+    if min(own.shape[1] for own in levels) < _FEWEST_LEVELS or len(rows) < 4 * fixed.shape[1] or rows["f1"].nunique() < 2:
         return MixedFit(nothing, {}, "too few results")
     # Only within one group that holds every row are the two effects crossed rather than nested.
     components = VCSpec(list(_RANDOM), [[list(own)] for own in levels], [[own.to_numpy()] for own in levels])

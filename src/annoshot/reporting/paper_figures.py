@@ -69,7 +69,7 @@ def by_annotator(view: StudyView) -> Block:
             axes.plot(f1, places + offsets[number], MARKERS[number % len(MARKERS)], label=f"k = {k}")
         axes.set(title=view.budget(size), xlabel=view.f1_title, ylim=(len(shown) - 0.5, -0.5))
     all_axes[0].set_yticks(places, [short_name(view.annotations.annotators[annotator]) for annotator in shown])
-    shared_legend(figure, 6)
+    shared_legend(figure, 5)
     who = "Each annotator" if len(shown) == ours["annotator"].nunique() else f"The {len(shown)} busiest annotators"
     caption = (
         f"Figure 3. {who} under multitask learning, and under both stages ({view.methods[0]}, {sampler}), by budget."
@@ -96,7 +96,7 @@ def full_budget(view: StudyView) -> Block:
     for (name, f1), style in zip(drawn.items(), ("-", "--", ":"), strict=False):
         axes.axhline(f1, color=INK, linestyle=style, linewidth=1, label=name)
     axes.set(xlabel="Annotators in stage 1", ylabel=f"Overall {view.f1_title}", xticks=view.sizes)
-    shared_legend(figure, 5)
+    shared_legend(figure, 3)
     return Chart(
         "figure-5", "Figure 5. With every training label: stage 2 on all of them, against the baselines.", figure
     )

@@ -114,7 +114,9 @@ def baseline_table(view: StudyView) -> Block:
         }
         for own in setups.to_dict("records")
     ]
-    constant = {"f1_overall": view.constant_f1.mean(), "disparity": view.constant_f1.std(ddof=1)}
+    scores = view.constant_scores
+    constant = {"f1_overall": scores["f1"].mean(), "disparity": scores["f1"].std(ddof=1)}
+    constant |= {"mae": scores["mae"].mean()} if "mae" in scores else {}
     shown.append({"Model": view.constant_title} | {columns[score]: number(value) for score, value in constant.items()})
     values = pd.concat([plain(view.setups), pd.DataFrame([{"model": "constant"} | constant])])
     caption = "Baselines, ablations and the main setups. The CSV file has every setup."
@@ -142,7 +144,7 @@ def _by_budget(view: StudyView, name: str, caption: str, score: str, rows: list[
             )
             line |= {
                 view.budget(size): score_text(setup, own_score),
-                f"Paper {size / view.panel:.0%}": number(paper, ""),
+                f"Paper {view.published.budget(size / view.panel):.0%}": number(paper, ""),
             }
             if setup:
                 values.append(

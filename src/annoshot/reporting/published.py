@@ -31,8 +31,11 @@ class Published:
         if model == "no_stage1":
             return float(self.figures.get(model, {}).get(k, math.nan))
         values = self.figures.get(score, {}).get(f"{sampler} {k}" if model == "two_stage" else model, [])
-        at_budget = zip(self.figures.get("budgets", []), values, strict=False)
-        return next((float(value) for theirs, value in at_budget if abs(theirs - budget) <= _SAME_BUDGET), math.nan)
+        return float(dict(zip(self.figures.get("budgets", []), values, strict=False)).get(self.budget(budget), math.nan))
+
+    def budget(self, ours: float) -> float:
+        """Returns the paper's budget that is about the same, or else ours."""
+        return next((theirs for theirs in self.figures.get("budgets", []) if abs(theirs - ours) <= _SAME_BUDGET), ours)
 
     def caveat(self, annotators: int) -> str:
         theirs = self.figures["annotators"]

@@ -18,12 +18,18 @@ from annoshot.studies.setups import plain, title, where
 AS_GOOD = 0.005  # A dearer plan must gain more validation F1 than this.
 
 
+def staircase(plans: pd.DataFrame) -> list[dict[Any, Any]]:
+    """Returns the plans worth buying, cheapest first. Each beats the one before it on validation."""
+    steps: list[dict[Any, Any]] = []
+    for plan in plans.sort_values(["labels_used", "val_f1_overall"], ascending=[True, False]).to_dict("records"):
+        if not steps or plan["val_f1_overall"] > steps[-1]["val_f1_overall"] + AS_GOOD:
+            steps.append(plan)
+    return steps
+
+
 def recommend(plans: pd.DataFrame, labels: float) -> dict[Any, Any] | None:
-    """Returns the cheapest affordable plan that is `AS_GOOD` as the best on validation, if there is one."""
-    affordable = plans[plans["labels_used"] <= labels]
-    good = affordable[affordable["val_f1_overall"] >= affordable["val_f1_overall"].max() - AS_GOOD]
-    ranked = good.sort_values(["labels_used", "val_f1_overall"], ascending=[True, False])
-    return next(iter(ranked.to_dict("records")), None)
+    """Returns the highest step that is affordable, if any is."""
+    return next(reversed(staircase(plans[plans["labels_used"] <= labels])), None)
 
 
 def comparable_plans(view: StudyView) -> pd.DataFrame:
@@ -41,17 +47,12 @@ def spending(view: StudyView, budgets: Sequence[int]) -> list[Block]:
     plans, others = everything[by_shots], everything[~by_shots]
     if plans.empty:
         return [Alert("The recommendation is missing: no setup has finished all its cells.")]
-    steps: dict[tuple[Any, ...], dict[Any, Any]] = {}
-    for labels in sorted(set(plans["labels_used"])):
-        if plan := recommend(plans, labels):
-            steps.setdefault(tuple(plan[key] for key in SETUP), plan | {"budget": labels})
-    frontier = pd.DataFrame(steps.values())
-    rivals = [recommend(others, labels) for labels in frontier["budget"]]
+    frontier = pd.DataFrame(steps := staircase(plans))
+    rivals = [recommend(others, labels) for labels in frontier["labels_used"]]
     shown = pd.DataFrame(
         {
-            "Buy": [_purchase(view, plan) for plan in steps.values()],
-            "From a budget of": frontier["budget"].map("{:,.0f}".format),
-            "Labels spent": frontier["labels_used"].map("{:,.0f}".format),
+            "Buy": [_purchase(view, plan) for plan in steps],
+            "Labels": frontier["labels_used"].map("{:,.0f}".format),
             "Validation F1": frontier["val_f1_overall"].map(number),
             "Test F1": frontier["f1_overall"].map(number),
             "Best baseline at that price: validation, test": [
@@ -60,10 +61,10 @@ def spending(view: StudyView, budgets: Sequence[int]) -> list[Block]:
         }
     )
     caption = (
-        f"What to buy with {plans['labels_used'].min():,.0f} to {plans['labels_used'].max():,.0f} labels: the cheapest "
-        f"plan within {AS_GOOD} of the best affordable one on validation. The oracle sampler cannot be bought."
+        f"Buy the last row that you can afford. Each beats the one before by over {AS_GOOD} on validation. Plans from "
+        f"{plans['labels_used'].min():,.0f} to {plans['labels_used'].max():,.0f} labels were measured, without the oracle."
     )
-    values = plain(frontier[["budget", *SETUP[:-1], "labels_used", "val_f1_overall", "f1_overall"]])
+    values = plain(frontier[[*SETUP[:-1], "labels_used", "val_f1_overall", "f1_overall"]])
     advice = [_advice(view, plans, others, labels) for labels in budgets]
     return [*advice, Table("recommendation", caption, shown, values), _chart(view)]
 
@@ -125,7 +126,7 @@ def _chart(view: StudyView) -> Chart:
     draw(where(setups, model="multitask"), "^--", "Multitask", color=COLOURS[2])
     draw(where(setups, model="separate"), "D", "One model each", color=COLOURS[3])
     draw(where(setups, model="majority_vote"), "v", "Majority vote", color=COLOURS[4])
-    axes.axhline(view.constant_f1.mean(), color=GREY, linewidth=1, label=view.constant_title)
+    axes.axhline(view.constant_scores["f1"].mean(), color=GREY, linewidth=1, label=view.constant_title)
     axes.set(xlabel="Labels spent, including validation labels", ylabel=f"Overall {view.f1_title} on test", xlim=0)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     shared_legend(figure, 3)

@@ -62,7 +62,9 @@ def _facts(view: StudyView) -> dict[str, str]:
         "Seeds": listing(map(str, results.branches[0].seeds)),
         "Cells": f"{(results.cells['state'] == 'done').sum():,} of {len(results.cells):,} done",
     }
-    if few := len(annotations.annotators) - len(view.constant_f1):
+    if "finetune" in view.methods and (most := settings["study.finetune_subsets"]):
+        facts["Subsets"] += f"; finetune ran on the first {most} of each size"
+    if few := len(annotations.annotators) - len(view.constant_scores):
         facts["Left out"] = f"{few:,} annotators with fewer than {settings['scores.min_labels']} test labels"
     if view.published:
         facts["Paper"] = view.published.caveat(len(annotations.annotators))

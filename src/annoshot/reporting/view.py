@@ -54,9 +54,9 @@ class StudyView:
         return next(iter(where(self.setups, **values).to_dict("records")), None)
 
     @cached_property
-    def constant_f1(self) -> "pd.Series[float]":
+    def constant_scores(self) -> pd.DataFrame:
         scores = score_annotators(self.results.constant_predictions(), self.annotations.ratings)
-        return scores["f1"][scores["labels"] >= int(self.results.settings["scores.min_labels"])]
+        return scores[scores["labels"] >= int(self.results.settings["scores.min_labels"])]
 
     @cached_property
     def newcomers(self) -> pd.DataFrame:
