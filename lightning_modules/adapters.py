@@ -43,6 +43,7 @@ class FineTuner:
     def __init__(self, stage1: Stage1) -> None:
         self._stage1 = stage1
         self._encoder = stage1.spare or copy.deepcopy(stage1.network.encoder)
+        self._moments: dict[torch.Tensor, dict[str, torch.Tensor]] = {}
 
     def __call__(self, shots: pd.DataFrame, validation: pd.DataFrame | None, items: Indices, seed: int) -> Adapted:
         start, settings = self._stage1.network, self._stage1.settings
@@ -51,6 +52,7 @@ class FineTuner:
         restore(self._encoder, start.encoder.trainable())
         network = AnnotatorNetwork(self._encoder, start.heads.mean_head()).train()
         optimizer = network.optimizer(adapt.lr or settings.stage1.lr, adapt.head_lr, settings.stage1.weight_decay)
+        self._reuse_moments(optimizer)
         scaler = torch.GradScaler(network.device.type, enabled=self._stage1.precision == "16-mixed")
         plan = TrainingPlan(shots, adapt.batch_size, seed)
         curve, best_f1, best_weights = [], -math.inf, None
@@ -67,6 +69,13 @@ class FineTuner:
         if best_weights is not None:
             restore(network, best_weights)
         return Adapted(self._predict(network, items), curve)
+
+    def _reuse_moments(self, optimizer: torch.optim.Optimizer) -> None:
+        """Zeroes the last annotator's moments. On a CPU, fresh memory of that size costs as much as two steps."""
+        for parameter in self._encoder.trainable() if self._encoder.transformer.device.type == "cpu" else ():
+            optimizer.state[parameter] = moments = self._moments.setdefault(parameter, {})
+            for moment in moments.values():
+                moment.zero_()
 
     @torch.enable_grad()
     def _step(

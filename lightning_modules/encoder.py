@@ -16,6 +16,7 @@ from transformers.utils import logging as transformers_logging
 
 from annoshot.datamodules.annotations import Indices
 from annoshot.datamodules.tokens import PADDING, PackedTexts, TokenTable, loading_encoder
+from annoshot.lightning_modules.dropout import QuickDropout
 from annoshot.lightning_modules.vocabulary import UsedRows
 from annoshot.settings import ModelSettings
 
@@ -89,7 +90,8 @@ class TextEncoder(nn.Module):
     def forward(self, texts: PackedTexts) -> torch.Tensor:
         """Returns features of shape (texts, width), in full precision."""
         # cuDNN's attention would plan anew for each shape, which takes far longer than the batch.
-        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        backends = sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+        with backends, QuickDropout() if self.training and texts.ids.is_cpu else nullcontext():
             states = self._packed_states(texts) if self.packable else self._unpacked_states(texts)
         numbers = torch.arange(texts.text_count, device=states.device)
         members = texts.text.flatten() == numbers[:, None]

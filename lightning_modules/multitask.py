@@ -74,7 +74,7 @@ class MultiTaskModule(LightningModule):
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self.device.type == "cpu" and batch_idx % _STEPS_BETWEEN_RELEASES == 0:
+        if self.device.type == "cpu" and self.global_step % _STEPS_BETWEEN_RELEASES == 0:
             release_freed_memory()
 
     def validation_step(self, batch: ValidationBatch) -> None:

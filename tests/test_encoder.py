@@ -5,6 +5,8 @@ import torch
 from annoshot import InputError
 from annoshot.datamodules import simulate_demo
 from annoshot.datamodules.tokens import TokenTable, load_tokenizer
+from annoshot.lightning_modules import dropout
+from annoshot.lightning_modules.dropout import quick_dropout
 from annoshot.lightning_modules.encoder import COUNTS_FROM_PADDING_ID, TextEncoder
 from annoshot.lightning_modules.heads import AnnotatorHeads
 from annoshot.settings import ModelSettings
@@ -83,3 +85,23 @@ def test_a_gpus_layout_has_few_shapes_and_the_same_features(encoder):
     model, batches = TextEncoder.from_pretrained(ModelSettings(str(encoder))).eval(), np.arange(900).reshape(-1, 60)
     assert len({tokens.pack(items, gpu=True).ids.shape for items in batches}) <= 2
     torch.testing.assert_close(model(tokens.pack(batches[0], gpu=True)), model(tokens.pack(batches[0])))
+
+
+def test_quick_dropout_drops_the_right_share_and_follows_torchs_seed():
+    draws = []
+    for seed in (0, 0, 1):
+        torch.manual_seed(seed)
+        draws.append(quick_dropout(torch.ones(999, 1001), 0.1))
+    assert draws[0].unique().tolist() == pytest.approx([0, 1 / 0.9]) and draws[0].mean() == pytest.approx(1, abs=0.002)
+    assert draws[0].equal(draws[1]) and (draws[0] != draws[2]).float().mean() == pytest.approx(0.18, abs=0.002)
+
+
+def test_quick_dropouts_attention_has_the_stock_outputs_and_gradients(encoder, monkeypatch):
+    tokens = TokenTable(load_tokenizer(str(encoder), 64), ["Fix the logo today.", "Lovely work.", "Redo it."])
+    model, shapes, results = TextEncoder.from_pretrained(ModelSettings(str(encoder))), [], []
+    monkeypatch.setattr(dropout, "quick_dropout", lambda units, *_, **__: shapes.append(units.ndim) or units)
+    for training in (True, False):
+        features = model.train(training)(tokens.pack(np.arange(3)))
+        results.append([features, *torch.autograd.grad(features[:, :5].square().sum(), model.trainable())])
+    assert sorted(shapes) == [3, 3, 3, 4]  # After the embeddings, attention and feed-forward, and inside attention
+    torch.testing.assert_close(*results)

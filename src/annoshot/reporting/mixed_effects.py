@@ -46,7 +46,11 @@ def fit_mixed_model(rows: pd.DataFrame, most_iterations: int = 200) -> MixedFit:
         if len(rows) and np.linalg.matrix_rank(wider) == wider.shape[1]:
             fixed = wider
     levels = [pd.get_dummies(rows[name], dtype=float) for name in _RANDOM]
-    if min(own.shape[1] for own in levels) < _FEWEST_LEVELS or len(rows) < 4 * fixed.shape[1] or rows["f1"].nunique() < 2:
+    if (
+        min(own.shape[1] for own in levels) < _FEWEST_LEVELS
+        or len(rows) < 4 * fixed.shape[1]
+        or rows["f1"].nunique() < 2
+    ):
         return MixedFit(nothing, {}, "too few results")
     # Only within one group that holds every row are the two effects crossed rather than nested.
     components = VCSpec(list(_RANDOM), [[list(own)] for own in levels], [[own.to_numpy()] for own in levels])

@@ -31,7 +31,9 @@ class Published:
         if model == "no_stage1":
             return float(self.figures.get(model, {}).get(k, math.nan))
         values = self.figures.get(score, {}).get(f"{sampler} {k}" if model == "two_stage" else model, [])
-        return float(dict(zip(self.figures.get("budgets", []), values, strict=False)).get(self.budget(budget), math.nan))
+        return float(
+            dict(zip(self.figures.get("budgets", []), values, strict=False)).get(self.budget(budget), math.nan)
+        )
 
     def budget(self, ours: float) -> float:
         """Returns the paper's budget that is about the same, or else ours."""
