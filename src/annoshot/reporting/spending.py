@@ -62,7 +62,7 @@ def spending(view: StudyView, budgets: Sequence[int]) -> list[Block]:
     )
     caption = (
         f"Buy the last row that you can afford. Each beats the one before by over {AS_GOOD} on validation. Plans from "
-        f"{plans['labels_used'].min():,.0f} to {plans['labels_used'].max():,.0f} labels were measured, without the oracle."
+        f"{plans['labels_used'].min():,.0f} to {plans['labels_used'].max():,.0f} labels ran. The oracle is left out."
     )
     values = plain(frontier[[*SETUP[:-1], "labels_used", "val_f1_overall", "f1_overall"]])
     advice = [_advice(view, plans, others, labels) for labels in budgets]
