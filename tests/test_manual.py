@@ -35,6 +35,7 @@ def test_the_python_page(encoder, tmp_path):
 def test_links_lead_somewhere():
     for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
         for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
-            headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.MULTILINE)
+            target = (page.parent / file if file else page).read_text(errors="ignore")
+            headings = re.findall(r"^#+ (.*)", target, re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
             assert not anchor or anchor in anchors, (page.name, anchor)

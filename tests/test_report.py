@@ -19,6 +19,10 @@ from annoshot.reporting.bootstrap import Interval, Resampler
 from annoshot.reporting.mixed_effects import fit_mixed_model
 from annoshot.reporting.published import Published
 from annoshot.reporting.spending import recommend
+from annoshot.settings import TrackingSettings
+from annoshot.studies.results import StudyResults
+from annoshot.studies.summary import log_summary, show_summary
+from annoshot.tracking.relay import Relay
 from support.corpora import label_rows
 from support.processes import run
 from support.studies import simulated_corpus, write_study
@@ -81,6 +85,17 @@ def test_an_unfinished_study_marks_what_is_missing(tmp_path, share_done):
     cells = pd.read_csv(tmp_path / "report" / "cells.csv")
     assert f"{(cells['state'] == 'missing').sum()} cells are missing" in page and 'class="missing"' in page
     assert cells["f1_overall"].isna().equals(cells["state"] == "missing")
+
+
+@pytest.mark.parametrize("change", ["study.ks=0", "study.budgets=1", "study.budgets=0.1", "scores.min_labels=999"])
+def test_a_grid_with_little_to_show_is_still_summarised_and_reported(tmp_path, change):
+    grid = [*SMALL, "study.subsets=2", "study.budgets=0.5", "seed=0", "stage1.weight_decay=0", change]
+    results = StudyResults.load(write_study(tmp_path, simulated_corpus(BREXIT, texts=100), grid))
+    show_summary(results)
+    with Relay(tmp_path, TrackingSettings(mode="disabled"), "id", "study", {}) as relay:
+        log_summary(relay, results)
+    page = re.sub(r"base64,[^\"]*", "", annoshot.report(tmp_path, [500]).read_text())
+    assert "Table 1" in page and not re.search(r"\bnan\b", page)
 
 
 def test_a_study_of_ratings_with_hostile_names_is_reported_without_torch(tmp_path):

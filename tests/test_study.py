@@ -170,6 +170,20 @@ def test_a_wider_grid_runs_only_its_new_cells(finished, copied, tiny):
 
 
 @pytest.mark.slow
+def test_kept_weights_outlast_a_worse_candidate_and_spare_a_fit(finished, tiny, tmp_path):
+    kept = [*tiny, *GRID, "study.subsets=1", "study.budgets=0.5", "study.seeds=0", "study.baselines=null"]
+    kept += ["study.keep_weights=true", f"out={tmp_path}"]
+    annoshot.study("brexit", [*kept, "study.methods=bayes", "study.lrs=3e-3"])
+    (weights,) = tmp_path.rglob("*.pt")
+    written = weights.stat().st_mtime_ns
+    assert annoshot.estimate_study("brexit", [*kept, "study.lrs=3e-3"]).parts["fits"].sum() == 0
+    annoshot.study("brexit", kept)
+    assert list(tmp_path.rglob("*.pt")) == [weights] and weights.stat().st_mtime_ns == written
+    name = weights.with_name("finetune-random-8.parquet").relative_to(tmp_path)
+    assert pd.read_parquet(tmp_path / name).equals(pd.read_parquet(finished.store.root / name))
+
+
+@pytest.mark.slow
 def test_a_failed_cell_spares_the_others_and_is_tried_again(finished, copied, tiny):
     fit = finished.cells["fit"][0]
     frozen = copied / finished.store.folder(fit).relative_to(finished.store.root) / "frozen.npz"

@@ -138,3 +138,9 @@ def test_a_slider_from_0_to_100_trains_and_adapts(own, tmp_path):
     frame["rating"] = 20 * (frame["rating"] + 2) + np.arange(len(frame)) % 21
     metrics = annoshot.train("custom", [*own, "adapt.k=8", f"out={tmp_path}"], annotations=frame).metrics
     assert len(metrics["classes"]) > 90 and metrics["mae"] < metrics["baselines"]["most_frequent"]["mae"]
+
+
+def test_a_run_in_which_nobody_has_enough_test_labels_is_still_reported(settings):
+    results = annoshot.train(settings("scores.min_labels=999"))
+    assert results.metrics["f1_overall"] is None and results.metrics["pooled"]["f1"] > 0
+    assert "6 annotators with fewer than 999" in annoshot.report(results.folder).read_text()

@@ -52,9 +52,11 @@ class Worker:
                         busy += self._fit(fit) if variant == UNADAPTED else self._adapt(fit, variant)
                     except Exception as error:
                         write_text(store.failure(fit, variant), f"{first_line(error)}\n\n{traceback.format_exc()}")
-            if not self._settings.study.keep_weights:
-                for weights in folder.glob(f"*/{WEIGHTS}"):
-                    weights.unlink()
+            kept = store.chosen_fits(job.branch) if self._settings.study.keep_weights else []
+            for fit in self._fits.keys() & kept:
+                self._save_weights(fit)
+            for weights in set(folder.glob(f"*/{WEIGHTS}")) - {store.folder(fit) / WEIGHTS for fit in kept}:
+                weights.unlink()
         self._hold({})
         return busy
 
@@ -75,8 +77,6 @@ class Worker:
         candidates = self._fits | {fit: stage1}
         best = max(candidates, key=store.validation_score)
         self._hold({best: candidates[best]})
-        if self._settings.study.keep_weights and best == fit and fit.model.kind == "two_stage":
-            self._save_weights(fit, stage1)
         return seconds
 
     def _adapt(self, fit: Fit, variant: Variant) -> float:
@@ -110,16 +110,14 @@ class Worker:
             else:
                 stage1 = self._fitter.train(fit)[0]
             self._hold({fit: stage1})
-        if not path.exists() and fit.model.kind == "two_stage":
-            self._save_weights(fit, stage1)
+        self._save_weights(fit)
         return stage1
 
-    def _save_weights(self, fit: Fit, stage1: Stage1) -> None:
-        path = self._store.folder(fit) / WEIGHTS
-        for beaten in path.parent.parent.glob(f"*/{WEIGHTS}"):
-            beaten.unlink()
-        with atomic_write(path) as file:
-            torch.save(stage1.network.state_dict(), file)
+    def _save_weights(self, fit: Fit) -> None:
+        path, stage1 = self._store.folder(fit) / WEIGHTS, self._fits[fit]
+        if isinstance(stage1, Stage1) and fit.model.kind == "two_stage" and not path.exists():
+            with atomic_write(path) as file:
+                torch.save(stage1.network.state_dict(), file)
 
     def _hold(self, fits: dict[Fit, FrozenStage1]) -> None:
         self._fits = fits
