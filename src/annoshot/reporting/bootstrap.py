@@ -64,6 +64,7 @@ class Resampler:
         )
         blocks = np.array_split(self._weights, RESAMPLES // _RESAMPLES_AT_ONCE, axis=1)
         by_class = (
-            f1_by_class(hits @ block, involved @ block).reshape(len(scored), len(scorers), -1) for block in blocks
+            f1_by_class(hits @ block, involved @ block).reshape(len(scored), len(scorers), block.shape[1])
+            for block in blocks
         )
         return np.hstack([mean_of_defined(block, axis=0) for block in by_class])

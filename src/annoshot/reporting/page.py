@@ -110,7 +110,6 @@ def _write_table(folder: Path, table: Table) -> set[Path]:
 def _save(figure: Figure, ending: str) -> bytes:
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}[ending]
     figure.savefig(buffer := io.BytesIO(), format=ending, dpi=160, metadata=undated)
-    figure.set_layout_engine("none")  # Once is enough, and laying out is the slow part.
     return buffer.getvalue()
 
 
