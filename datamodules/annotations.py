@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from annoshot.agreement import count_pairs
 from annoshot.datamodules.splits import SPLITS, draw_splits, separate_splits
 from annoshot.errors import InputError, listing
 from annoshot.texts import canonical
@@ -101,6 +102,10 @@ class Annotations:
     def labels_in(self, *splits: str) -> pd.DataFrame:
         """Returns the rows of `labels` whose items are in these splits."""
         return self.labels[self.labels["item"].isin(self.items_in(*splits))]
+
+    def votes(self, labels: pd.DataFrame) -> Indices:
+        """Returns shape (items, classes): how often these rows of `labels` give each item each class."""
+        return count_pairs(labels["item"].to_numpy(), labels["label"].to_numpy(), (len(self.items), len(self.classes)))
 
     @cached_property
     def fingerprint(self) -> str:

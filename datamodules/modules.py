@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from lightning import LightningDataModule
 
-from annoshot.agreement import count_pairs
 from annoshot.datamodules.annotations import Annotations, Indices
 from annoshot.datamodules.batches import TrainingBatches, ValidationBatches
 from annoshot.datamodules.corpora import read_corpus
@@ -109,8 +108,7 @@ class AnnotatorDataModule(LightningDataModule):
 
     @cached_property
     def _stage1_votes(self) -> Indices:
-        shape = len(self.annotations.items), len(self.annotations.classes)
-        return count_pairs(self.plan.item, self.plan.label, shape)
+        return self.annotations.votes(self.training_labels)
 
     @cached_property
     def _label_rows(self) -> dict[Any, Any]:

@@ -17,7 +17,7 @@ from transformers.utils import logging as transformers_logging
 from annoshot.datamodules.annotations import Indices
 from annoshot.datamodules.tokens import PADDING, PackedTexts, TokenTable, loading_encoder
 from annoshot.lightning_modules.dropout import QuickDropout
-from annoshot.lightning_modules.vocabulary import UsedRows
+from annoshot.lightning_modules.vocabulary import UsedRows, trainable
 from annoshot.settings import ModelSettings
 
 # Architectures that take a block mask and restarted positions, and whether they count from the padding id.
@@ -85,7 +85,7 @@ class TextEncoder(nn.Module):
             self.transformer.set_input_embeddings(UsedRows(embedding, torch.from_numpy(ids).long()))
 
     def trainable(self) -> list[nn.Parameter]:
-        return [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return trainable(self)
 
     def forward(self, texts: PackedTexts) -> torch.Tensor:
         """Returns features of shape (texts, width), in full precision."""

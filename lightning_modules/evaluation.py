@@ -49,14 +49,11 @@ def evaluate(folder: Path, stage1: Stage1, adaptations: dict[int, Adaptation], f
         dtype=int,
     )
     shots = _named(data, shots)[["item_id", "annotator", "label"]]
-    counts = stage1_labels(data) | fewshot_labels(adaptations.values())
+    counts = {"stage1_training": len(data.training_labels), "stage1_validation": len(data.validation_labels)}
+    counts |= fewshot_labels(adaptations.values())
     facts = facts | {"labels_used": sum(counts.values()), "labels_used_for": counts}
     tables = *prediction_tables(stage1, adaptations), shots
     save_results(folder, data.task, *tables, data.constant_class, stage1.settings.scores.min_labels, facts)
-
-
-def stage1_labels(data: AnnotatorDataModule) -> dict[str, int]:
-    return {"stage1_training": len(data.training_labels), "stage1_validation": len(data.validation_labels)}
 
 
 def fewshot_labels(adaptations: Iterable[Adaptation]) -> dict[str, int]:

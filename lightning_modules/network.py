@@ -9,6 +9,7 @@ from annoshot.datamodules.batches import LabelledBatch
 from annoshot.lightning_modules.encoder import TextEncoder
 from annoshot.lightning_modules.graphs import replayed
 from annoshot.lightning_modules.heads import AnnotatorHeads, take_rows
+from annoshot.lightning_modules.vocabulary import trainable
 
 
 class AnnotatorNetwork(nn.Module):
@@ -60,10 +61,10 @@ class AnnotatorNetwork(nn.Module):
 
 def snapshot(module: nn.Module) -> list[torch.Tensor]:
     """Returns a copy of the weights that training changes."""
-    return [parameter.detach().clone() for parameter in module.parameters() if parameter.requires_grad]
+    return [parameter.detach().clone() for parameter in trainable(module)]
 
 
 @torch.no_grad()
 def restore(module: nn.Module, weights: Sequence[torch.Tensor]) -> None:
     """Puts a `snapshot` back, in place."""
-    torch._foreach_copy_([parameter for parameter in module.parameters() if parameter.requires_grad], list(weights))
+    torch._foreach_copy_([*trainable(module)], list(weights))

@@ -45,3 +45,8 @@ class UsedRows(nn.Module):
         for moments in optimizer_state["state"].values():
             if moments["exp_avg"].shape == self.weight.shape:
                 moments |= {name: moments[name][self.ids.cpu()] for name in ("exp_avg", "exp_avg_sq")}
+
+
+def trainable(module: nn.Module) -> list[nn.Parameter]:
+    """Returns a module's parameters without the frozen table."""
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]

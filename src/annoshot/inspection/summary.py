@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from annoshot.agreement import count_pairs, fleiss_kappa, kappa_with_group, krippendorff_alpha
+from annoshot.agreement import fleiss_kappa, kappa_with_group, krippendorff_alpha
 from annoshot.datamodules import Annotations, read_corpus
 from annoshot.datamodules.annotations import Indices
 from annoshot.datamodules.splits import SPLITS
@@ -43,8 +43,7 @@ class Inspection:
     @classmethod
     def of(cls, annotations: Annotations) -> "Inspection":
         """Computes the statistics of any corpus."""
-        labels, shape = annotations.labels, (len(annotations.items), len(annotations.classes))
-        votes = count_pairs(labels["item"].to_numpy(), labels["label"].to_numpy(), shape)
+        votes = annotations.votes(annotations.labels)
         return cls(
             annotations,
             _annotator_table(annotations, votes),

@@ -1,6 +1,5 @@
 """An inspection, for a person to read."""
 
-import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -11,6 +10,7 @@ from rich.box import SIMPLE_HEAD
 from rich.table import Column, Table
 from rich.text import Text
 
+from annoshot.console import number
 from annoshot.datamodules.remarks import FEW_LABELS
 from annoshot.errors import listing
 from annoshot.inspection.differences import Differences
@@ -42,9 +42,9 @@ def show_inspection(inspection: "Inspection") -> None:
     ]
     _print_lines(read)
     rich.print(_annotator_table(inspection))
-    alpha = f"Krippendorff's alpha{' (ordinal)' * bool(annotations.ratings)} {_number(inspection.krippendorff_alpha)}"
+    alpha = f"Krippendorff's alpha{' (ordinal)' * bool(annotations.ratings)} {number(inspection.krippendorff_alpha)}"
     found = [
-        ("Agreement", f"{alpha}, Fleiss' kappa {_number(inspection.fleiss_kappa)}"),
+        ("Agreement", f"{alpha}, Fleiss' kappa {number(inspection.fleiss_kappa)}"),
         *([("Variance", _variance(inspection.differences))] if inspection.differences else []),
         ("Verdict", _VERDICTS[inspection.verdict]),
     ]
@@ -73,7 +73,7 @@ def _annotator_table(inspection: "Inspection") -> Table:
         table.caption = f"The lowest and highest kappas of the {len(ranked):,} with {enough}+ labels. --json has all."
     for part in parts:
         for name, labels, *scores in part[["labels", "rate", "agreement", "kappa"]].itertuples(name=None):
-            table.add_row(_plain(name), f"{labels:,}", *map(_number, scores))
+            table.add_row(_plain(name), f"{labels:,}", *map(number, scores))
         table.add_section()
     return table
 
@@ -91,7 +91,3 @@ def _plain(text: str) -> Text:
 def _span(counts: "pd.Series[int]") -> str:
     low, high = counts.min(), counts.max()
     return f"{low:,}" if low == high else f"{low:,} to {high:,} (median {counts.median():,.0f})"
-
-
-def _number(value: float) -> str:
-    return "n/a" if math.isnan(value) else f"{value:.3f}"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from annoshot.agreement import count_pairs, fleiss_kappa, kappa_with_group
+from annoshot.agreement import fleiss_kappa, kappa_with_group
 from annoshot.datamodules.subsets import trainable
 from annoshot.lightning_modules.metrics import score_annotators
 from annoshot.reporting.published import Published
@@ -68,14 +68,11 @@ class StudyView:
         table = rows.groupby(["branch", "size", "annotator", "method", "sampler", "k"], as_index=False)[["f1"]].mean()
         labels = self.annotations.labels_in("train")
         item, who, label = (labels[name].to_numpy() for name in ("item", "annotator", "label"))
-        rows_of, shape = (
-            labels.groupby("annotator").indices,
-            (len(self.annotations.items), len(self.annotations.classes)),
-        )
+        rows_of = labels.groupby("annotator").indices
         kappas = []
         for branch, annotator in table[["branch", "annotator"]].drop_duplicates().groupby("branch")["annotator"]:
             members = np.isin(who, self.results.branches[int(str(branch))].model.annotators)
-            within = fleiss_kappa(votes := count_pairs(item[members], label[members], shape))
+            within = fleiss_kappa(votes := self.annotations.votes(labels[members]))
             for newcomer in annotator:
                 own = rows_of.get(newcomer, np.arange(0))
                 rate = np.mean(label[own] == self.results.constant_class) if len(own) else np.nan

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from annoshot.agreement import count_pairs
 from annoshot.datamodules.annotations import Annotations
 from annoshot.datamodules.subsets import trainable
 from annoshot.seeding import random_stream
@@ -45,8 +44,7 @@ def learnt_labels(annotations: Annotations, model: Model, seed: int, *splits: st
 
 def _majority_votes(annotations: Annotations, seed: int) -> pd.DataFrame:
     """Returns one label an item. Ties are broken at random."""
-    item, label = (annotations.labels[name].to_numpy() for name in ("item", "label"))
-    votes = count_pairs(item, label, (len(annotations.items), len(annotations.classes)))
+    votes = annotations.votes(annotations.labels)
     majority = (votes + random_stream(seed, "ties").random(votes.shape)).argmax(axis=1)
     voted = np.flatnonzero(votes.any(axis=1))
     return pd.DataFrame({"item": voted, "annotator": 0, "label": majority[voted]})

@@ -1,6 +1,7 @@
 """A study's scores, computed from the predictions that it has saved so far."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from annoshot.datamodules.annotations import Annotations
 from annoshot.errors import InputError, first_line, refuse_newer_format
 from annoshot.lightning_modules.metrics import SCORES, always, score_annotators
 from annoshot.output_folder import read_config
-from annoshot.studies.grid import UNADAPTED, Branch, Variant
+from annoshot.studies.grid import Branch, Variant
 from annoshot.studies.progress import failures, list_cells
 from annoshot.studies.store import STUDY_FORMAT, Store
 from annoshot.task import Task
@@ -68,7 +69,7 @@ class StudyResults:
     def annotations(self) -> Annotations:
         return self.store.annotations
 
-    @property
+    @cached_property
     def constant_class(self) -> int:
         """The positive class, or else the most frequent in training."""
         annotations = self.annotations
@@ -87,7 +88,7 @@ class StudyResults:
 
 
 def _read(store: Store, cell: Any) -> tuple[Any, dict[str, Any]]:
-    return store.read(cell.fit, Variant(cell.method, cell.sampler, cell.k, cell.forgetting) if cell.k else UNADAPTED)
+    return store.read(cell.fit, Variant(cell.method, cell.sampler, cell.k, cell.forgetting))
 
 
 def _stacked(tables: dict[Any, Any]) -> pd.DataFrame:
@@ -122,7 +123,7 @@ def _whole_cells(scores: pd.DataFrame, cells: pd.DataFrame, branches: list[Branc
     done = cells[cells["state"] == "done"][["branch", "seed", *SETUP]].reset_index(names="cell")
     own = done.merge(scores, left_on="cell", right_on="source")
     pairs = [(number, annotator) for number, branch in enumerate(branches) for annotator in branch.model.annotators]
-    has_head = pd.MultiIndex.from_frame(own[["branch", "annotator"]]).isin(pairs or [(-1, -1)])
+    has_head = pd.MultiIndex.from_frame(own[["branch", "annotator"]]).isin(pairs)
     own["stage"] = np.where(has_head | ~own["model"].isin(["two_stage", "no_stage1"]), "mtl", "fs")
     shared = own[own["stage"] == "mtl"].drop(columns=["cell", *SETUP])
     return pd.concat([own, done[done["k"] > 0].merge(shared, on=["branch", "seed"])], ignore_index=True)
