@@ -4,6 +4,7 @@ data:
   corpus: brexit
 model:
   pooling: first
+  keep_heads: true
   decision: half
 stage1:
   budget: 0.5

@@ -1,5 +1,6 @@
 """Tokenising a corpus once, and packing its texts into rows with next to no padding."""
 
+import copy
 import heapq
 import itertools
 from collections.abc import Iterator, Sequence
@@ -100,6 +101,16 @@ class TokenTable:
         """Of several fields, the last is usually the one that was judged, so such texts keep their end."""
         tokenizer = load_tokenizer(model.encoder, model.max_tokens, keep_end=len(annotations.layout.text_fields) > 1)
         return cls(tokenizer, annotations.items["text"].tolist())
+
+    def with_token_added(self, items: Indices, added: Indices) -> "TokenTable":
+        """Returns a table of these items, each with its `added` token after the first, unless that is negative."""
+        table, room = copy.copy(self), dict(self.tokenizer.truncation or {})["max_length"] - 1
+        table.ids = [
+            ids if token < 0 else np.concatenate([ids[:1], [token], ids[1 + (len(ids) > room) :]])
+            for ids, token in zip((self.ids[item] for item in items), added, strict=True)
+        ]
+        table.lengths = np.array([len(ids) for ids in table.ids])
+        return table
 
     def vocabulary(self, items: Indices) -> Indices:
         """Returns the distinct token ids of these items."""

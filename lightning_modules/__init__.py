@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import lazy_loader
 
 from annoshot.lightning_modules.adapters.contract import Adapter, Shots
-from annoshot.lightning_modules.fitted import Texts
+from annoshot.lightning_modules.texts import Texts
 from annoshot.runs.results import Results
 
 if TYPE_CHECKING:

@@ -102,6 +102,16 @@ class TextEncoder(nn.Module):
         if self.packable and type(embedding) is nn.Embedding:
             self.transformer.set_input_embeddings(UsedRows(embedding, torch.from_numpy(ids).long()))
 
+    @torch.no_grad()
+    def add_tokens(self, count: int, seed: int) -> int:
+        """Adds word embeddings that are spread like the others, unfreezes all, and returns the first new id."""
+        known = self.transformer.get_input_embeddings().state_dict()["weight"]
+        noise = torch.randn(count, known.shape[1], generator=torch.Generator().manual_seed(seed)).to(known)
+        table = torch.cat([known, known.mean(dim=0) + noise * known.std(dim=0)])
+        padding = self.transformer.config.pad_token_id
+        self.transformer.set_input_embeddings(nn.Embedding.from_pretrained(table, freeze=False, padding_idx=padding))
+        return len(known)
+
     def trainable(self) -> list[nn.Parameter]:
         return trainable(self)
 

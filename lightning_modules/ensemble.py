@@ -65,8 +65,9 @@ def ensemble(networks: Sequence[AnnotatorNetwork]) -> AnnotatorNetwork:
 @torch.no_grad()
 def _merged(members: Sequence[AnnotatorHeads]) -> AnnotatorHeads:
     """The mean of linear heads is itself linear in the joined features."""
-    annotators, classes, width = members[0].offset.shape
-    merged = AnnotatorHeads(annotators, classes, width * len(members)).to(members[0].bias.device)
+    first = members[0]
+    annotators, classes = first.bias.shape
+    merged = AnnotatorHeads(annotators, classes, first.shared.shape[1] * len(members), first.ratings).to(first.bias)
     merged.shared.copy_(torch.cat([own.shared for own in members], dim=-1) / len(members))
     merged.offset.copy_(torch.cat([own.offset_scale * own.offset for own in members], dim=-1) / len(members))
     merged.bias.copy_(torch.stack([own.bias for own in members]).mean(dim=0))

@@ -2,27 +2,66 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from annoshot.core.arrays import Floats
+from annoshot.core.task import class_probabilities
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.predictions import predict_labels
+from annoshot.lightning_modules.texts import CorpusTexts
 from annoshot.runs.adaptations import Adaptation
 from annoshot.runs.results import save_results
 
 
-def predict_unadapted(model: FittedModel, data: AnnotatorDataModule, labels: pd.DataFrame) -> pd.DataFrame:
+def predict_by_heads(model: FittedModel, data: AnnotatorDataModule, labels: pd.DataFrame) -> pd.DataFrame:
     """Adds predictions to rows of `Annotations.labels`. Whoever has no head gets the mean one."""
     assert model.features is not None
-    head = pd.Index(data.stage1).get_indexer(pd.Index(labels["annotator"]))
+    head = pd.Index(data.stage1 if model.panel.is_tuned else []).get_indexer(pd.Index(labels["annotator"]))
     table = predict_labels(
         data.task, model.heads, model.features, labels["item"].to_numpy(), head, data.reference_items
     )
     return labels.join(table.set_axis(labels.index))
+
+
+def predict_by_team(
+    model: FittedModel, data: AnnotatorDataModule, labels: pd.DataFrame, by_heads: Floats
+) -> pd.DataFrame:
+    """Adds predictions to rows of `Annotations.labels`, given the probabilities of `predict_by_heads` for them."""
+    items, place = np.unique(labels["item"], return_inverse=True)
+    design, (probabilities, thresholds) = CorpusTexts(model, items).design, np.empty((2, *by_heads.shape))
+    for annotator, rows in labels.groupby("annotator").indices.items():
+        person = model.person(data.annotations.annotators[int(str(annotator))])
+        probabilities[rows] = person.pooled(partial(design.__getitem__, place[rows]), by_heads[rows])
+        thresholds[rows] = person.thresholds
+    table = data.task.table(probabilities, data.task.decide(probabilities, thresholds))
+    return labels[["item", "annotator", "label"]].join(table.set_axis(labels.index))
+
+
+def predict_unadapted(model: FittedModel, data: AnnotatorDataModule, by_heads: pd.DataFrame) -> pd.DataFrame:
+    """Returns everyone's predictions before any newcomer has labelled, given the table of `predict_by_heads`."""
+    return by_heads if model.panel.keep_heads else predict_by_team(model, data, by_heads, class_probabilities(by_heads))
+
+
+def predict_adapted(
+    model: FittedModel,
+    data: AnnotatorDataModule,
+    unadapted: pd.DataFrame,
+    by_heads: Floats,
+    adaptations: dict[int, Adaptation],
+) -> pd.DataFrame:
+    """Returns the `unadapted` table as the shots change it. Where they join the team, `model` must hold them."""
+    if model.joint is None:
+        return with_adaptations(unadapted, adaptations)
+    changed = np.full(len(unadapted), not model.panel.keep_heads)
+    changed |= unadapted["annotator"].isin([annotator for annotator, run in adaptations.items() if run.shots["item"]])
+    adapted = predict_by_team(model, data, unadapted[changed], by_heads[changed])
+    return pd.concat([unadapted[~changed], adapted]).loc[unadapted.index]
 
 
 def with_adaptations(unadapted: pd.DataFrame, adaptations: dict[int, Adaptation]) -> pd.DataFrame:
@@ -41,12 +80,12 @@ def prediction_tables(
     model: FittedModel, data: AnnotatorDataModule, adaptations: dict[int, Adaptation]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Returns the rows of `predictions.csv`, with and without adaptation."""
-    unadapted = predict_unadapted(
-        model, data, data.annotations.labels_in("val", "test").sort_values(["annotator", "item"])
-    )
+    labels = data.annotations.labels_in("val", "test").sort_values(["annotator", "item"])
+    by_heads = predict_by_heads(model, data, labels)
+    unadapted = predict_unadapted(model.joined_by([]), data, by_heads)
     stage = unadapted["annotator"].isin(data.stage1).map({True: "mtl", False: "fs"}).to_numpy()
     columns = ["item_id", "annotator", "stage", "split", *unadapted.columns.drop(["item", "annotator"])]
-    adapted = with_adaptations(unadapted, adaptations)
+    adapted = predict_adapted(model, data, unadapted, class_probabilities(by_heads), adaptations)
     return _named(data, adapted.assign(stage=stage))[columns], _named(data, unadapted.assign(stage=stage))[columns]
 
 
@@ -68,11 +107,14 @@ def evaluate(
         dtype=int,
     )
     shots = _named(data, shots)[["item_id", "annotator", "label"]]
-    counts = {"stage1_training": len(data.training_labels), "stage1_validation": len(data.validation_labels)}
+    checked = len(data.validation_labels) if model.panel.is_tuned else 0  # A frozen encoder needs no correction.
+    counts = {"stage1_training": len(data.training_labels), "stage1_validation": checked}
     counts |= fewshot_labels(adaptations.values())
     facts = facts | {"labels_used": sum(counts.values()), "labels_used_for": counts}
     tables = *prediction_tables(model, data, adaptations), shots
-    save_results(folder, data.task, *tables, data.constant_class, data.settings.scores.min_labels, facts)
+    save_results(
+        folder, data.task, *tables, data.constant_class, data.settings.scores.min_labels, data.annotations.traits, facts
+    )
 
 
 def fewshot_labels(adaptations: Iterable[Adaptation]) -> dict[str, int]:

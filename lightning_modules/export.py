@@ -1,10 +1,11 @@
 """Leaving in the run folder what `select`, `adapt` and `predict` need."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from annoshot.corpus.annotations import Annotations
 from annoshot.lightning_modules.fitted import FittedModel
-from annoshot.lightning_modules.newcomers import Newcomers, place
+from annoshot.lightning_modules.newcomers import Newcomers
 from annoshot.runs.adaptations import Adaptation
 from annoshot.runs.people import Item, Person, changing_people
 from annoshot.runs.pool import StoredTexts
@@ -16,12 +17,10 @@ def export_model(folder: Path, model: FittedModel, annotations: Annotations, ada
     with changing_people(folder) as people:
         StoredTexts(pool["id"].tolist(), pool["text"].tolist(), list(model.reference.strings)).save(folder)
         model.panel.save(folder)
-        for person in people.values():
-            person.weights_digest = ""  # The prior is new, so their items need new coordinates.
         for annotator, adaptation in adapted.items():
             person = held_out_person(model, annotations, annotator, adaptation)
             people[person.name] = _with_later_items(person, people.get(person.name))
-        Newcomers(folder, model).save(list(people.values()))
+        Newcomers(folder, model).save(list(people.values()), people.values())
 
 
 def held_out_person(model: FittedModel, annotations: Annotations, annotator: int, adaptation: Adaptation) -> Person:
@@ -32,15 +31,15 @@ def held_out_person(model: FittedModel, annotations: Annotations, annotator: int
     items = [
         Item(item_id, text, "training", label, selection_log_odds=log_odds) for item_id, text, label, log_odds in rows
     ]
-    place(items, model.panel.coordinates[shots["item"]])
-    return Person(annotations.annotators[annotator], model.panel.weights_digest, items)
+    return Person(annotations.annotators[annotator], model.panel.coordinates_digest, items)
 
 
 def _with_later_items(person: Person, stored: Person | None) -> Person:
     """Keeps what the person was given or has answered since an earlier, shorter training."""
-    if stored is None or not (later := [item for item in stored.items if item.source != "training"]):
+    if stored is None:
         return person
+    later = [item for item in stored.items if item.source != "training"]
     answered = {item.text for item in later if item.label is not None}
     shots = [item for item in person.items if item.text not in answered]
     taken = {item.text for item in shots}
-    return Person(person.name, stored.weights_digest, shots + [item for item in later if item.text not in taken])
+    return replace(stored, items=shots + [item for item in later if item.text not in taken])

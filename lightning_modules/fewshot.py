@@ -2,15 +2,18 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from annoshot.core.arrays import Indices
 from annoshot.core.seeds import derive_seed
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.datamodules.held_out import HeldOutAnnotator
 from annoshot.lightning_modules.adapters.contract import AdaptedModel, Shots
-from annoshot.lightning_modules.fitted import CorpusTexts, FittedModel
+from annoshot.lightning_modules.fitted import FittedModel
+from annoshot.lightning_modules.texts import CorpusTexts
 from annoshot.runs.adaptations import Adaptation
 from annoshot.samplers.registry import pick
 from annoshot.stream_sim.forgetting import CURVES, ForgetfulAnnotator
@@ -22,7 +25,7 @@ def adapt_annotator(
     """Picks k items, asks for their labels, adapts and predicts. Seeds follow the name, not the rank.
 
     Returns:
-        The record, and the model that it scored unless there were no shots.
+        The record, and the model that it scored unless there were no shots, or they wait for `with_shots`.
     """
     started, panel, name = time.perf_counter(), model.panel, data.annotations.annotators[annotator]
     person = data.held_out_annotator(annotator, _forgetful(model, name))
@@ -30,15 +33,15 @@ def adapt_annotator(
     pool = replace(
         person.pool,
         texts=candidates.strings,
-        design=candidates.design,
+        design=candidates.design.believing(model.belief(name)),
         reference=model.reference.design,
         rounds=panel.adapt.rounds,
     )
     shots = person.shots(pick(panel.adapt.sampler, pool, panel.adapt.k, derive_seed(panel.seed, "shots", name)))
     adapted, predictions, curve = None, pd.DataFrame(), []
-    if len(shots):
+    if len(shots) and not model.learns_jointly:
         items = data.items_to_predict(annotator)
-        adapted, probabilities = model.adapt(_for_adapter(model, person, shots, name), items)
+        adapted, probabilities = model.adapt(_for_adapter(model, shots, name, _validation(model, person)), items)
         predictions = panel.task.table(probabilities, panel.task.decide(probabilities, adapted.thresholds))
         predictions, curve = predictions.assign(item=items), model.adapter.curve(adapted.state)
     labels_read = {
@@ -58,17 +61,27 @@ def _forgetful(model: FittedModel, name: str) -> ForgetfulAnnotator | None:
     return ForgetfulAnnotator(CURVES[panel.adapt.forgetting], len(panel.task.classes), seed)
 
 
-def _for_adapter(model: FittedModel, person: HeldOutAnnotator, shots: pd.DataFrame, name: str) -> Shots:
-    validation = None
-    if model.panel.adapt.select_on_validation and model.adapter.reads_validation:
-        labels = person.read_validation()
-        if len(labels):
-            validation = CorpusTexts(model, labels["item"].to_numpy()), labels["label"].to_numpy()
-    shots = shots.sort_values("item")
-    return Shots(
-        CorpusTexts(model, shots["item"].to_numpy()),
-        shots["label"].to_numpy(),
-        np.array(shots["selection_log_odds"].tolist()),
-        derive_seed(model.panel.seed, "adapt", name),
-        validation,
-    )
+def with_shots(model: FittedModel, data: AnnotatorDataModule, adaptations: dict[int, Adaptation]) -> FittedModel:
+    """Returns the model with everyone's shots in it, if its adapter puts them there."""
+    names = data.annotations.annotators
+    if not model.learns_jointly:
+        return model
+    asked = {annotator: run.shots for annotator, run in adaptations.items() if run.shots["item"]}
+    return model.joined_by([_for_adapter(model, shots, names[annotator]) for annotator, shots in asked.items()])
+
+
+def _validation(model: FittedModel, person: HeldOutAnnotator) -> tuple[CorpusTexts, Indices] | None:
+    if not (model.panel.adapt.select_on_validation and model.adapter.reads_validation):
+        return None
+    labels = person.read_validation()
+    return (CorpusTexts(model, labels["item"].to_numpy()), labels["label"].to_numpy()) if len(labels) else None
+
+
+def _for_adapter(
+    model: FittedModel, shots: Any, name: str, validation: tuple[CorpusTexts, Indices] | None = None
+) -> Shots:
+    """Takes the columns of `HeldOutAnnotator.shots`."""
+    order = np.argsort(np.asarray(shots["item"]), kind="stable")
+    item, label, log_odds = (np.array(list(shots[column]))[order] for column in ("item", "label", "selection_log_odds"))
+    seed = derive_seed(model.panel.seed, "adapt", name)
+    return Shots(CorpusTexts(model, item), label, log_odds, seed, validation, name)

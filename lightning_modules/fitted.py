@@ -4,104 +4,67 @@ Nothing here loads torch until a text has to be encoded.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from annoshot.core.arrays import Features, Floats, Indices
 from annoshot.core.errors import InputError
 from annoshot.lightning_modules.adapters.contract import AdaptedModel, Adapter, Shots, load_adapter
+from annoshot.lightning_modules.texts import CorpusTexts, Texts
+from annoshot.runs.joint import JointFit
 from annoshot.runs.layout import POOL
 from annoshot.runs.panel import Panel
 from annoshot.runs.pool import StoredTexts
+from annoshot.team.blending import pooled
+from annoshot.team.fitting import fit_team
 from annoshot.team.heads import TrainedHeads
-from annoshot.team.posterior import Design
+from annoshot.team.labels import Items, Labels
+from annoshot.team.model import Team
+from annoshot.team.odds import to_logits
+from annoshot.team.posterior import Design, Posterior
+from annoshot.team.prior import FixedPrior
+from annoshot.team.projection import Projection
 
 if TYPE_CHECKING:
     from annoshot.lightning_modules.inference import FrozenNetwork
 
 _NO_ITEMS = np.arange(0)
-
-
-class Texts:
-    """Texts as stage 1 sees them. Each view is worked out when it is first used.
-
-    Attributes:
-        strings: The texts themselves.
-    """
-
-    def __init__(
-        self,
-        model: "FittedModel",
-        strings: Sequence[str],
-        coordinates: Floats | None = None,
-        features: Features | None = None,
-    ) -> None:
-        self._model, self._strings, self._coordinates, self._features = model, strings, coordinates, features
-
-    def __len__(self) -> int:
-        return len(self._strings)
-
-    @cached_property
-    def strings(self) -> Sequence[str]:
-        return self._strings
-
-    @cached_property
-    def features(self) -> Features:
-        """Shape (texts, width), from the stage-1 encoder."""
-        return self._model.network.features(self.strings) if self._features is None else self._features
-
-    @cached_property
-    def coordinates(self) -> Floats:
-        """All that the prior needs of each text."""
-        if self._coordinates is not None:
-            return self._coordinates
-        return self._model.panel.prior.coordinates(self.features, self._model.mean_head)
-
-    @property
-    def log_odds(self) -> Floats:
-        """Shape (texts, classes - 1): those of the mean stage-1 annotator."""
-        return self.coordinates[:, 0]
-
-    @cached_property
-    def design(self) -> Design:
-        return self._model.panel.prior.design(self.coordinates)
-
-
-class CorpusTexts(Texts):
-    """Items of the corpus, which stage 1 has encoded already."""
-
-    def __init__(self, model: "FittedModel", items: Indices) -> None:
-        super().__init__(model, (), model.panel.coordinates[items])
-        self.items = items
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    @cached_property
-    def strings(self) -> Sequence[str]:
-        return self._model.look_up_texts(self.items)
-
-    @cached_property
-    def features(self) -> Features:
-        known = self._model.features
-        return self._model.network.features(self.strings) if known is None else known[self.items]
+# A fit takes time in step with all labels, so it waits until they have grown by this share.
+_GROWTH_FOR_A_REFIT = 1 / 500
 
 
 @dataclass(frozen=True)
-class HeadModel:
-    """The model of a stage-1 annotator."""
+class PersonModel:
+    """Someone as the team's model knows them, pooled with their own head if they have one."""
 
-    heads: TrainedHeads
-    head: int
-    thresholds: Floats
+    model: "FittedModel"
+    posterior: Posterior | None
+    head: int | None
+
+    @cached_property
+    def thresholds(self) -> Floats:
+        by_head = None if self.head is None else self.model.panel.reference_probabilities[self.head].astype(np.float64)
+        return self.model.panel.task.thresholds(self.pooled(lambda: self.model.reference.design, by_head))
 
     def probabilities(self, texts: Texts) -> Floats:
-        return self.heads.probabilities(texts.features, self.head)
+        by_head = None if self.head is None else self.model.heads.probabilities(texts.features, self.head)
+        return self.pooled(lambda: texts.design, by_head)
+
+    def pooled(self, design: Callable[[], Design], by_head: Floats | None) -> Floats:
+        """Returns their probabilities for some texts, given those of their head."""
+        if self.posterior is None:
+            assert by_head is not None
+            return by_head
+        by_team = self.posterior.probabilities(design())
+        return (
+            by_team if self.head is None or by_head is None else pooled(by_team, by_head, self.model.panel.head_weight)
+        )
 
 
 @dataclass(frozen=True)
@@ -114,6 +77,7 @@ class FittedModel:
         look_up_texts: Returns the texts of items of the corpus.
         features: Those of every item, where they are at hand.
         tally: Counts the `cut` texts among those that a loaded model has encoded.
+        joint: The team's model with newcomers in it. None until there are any.
     """
 
     panel: Panel
@@ -121,6 +85,7 @@ class FittedModel:
     look_up_texts: Callable[[Indices], Sequence[str]]
     features: Features | None = None
     tally: Counter[str] = field(default_factory=Counter)
+    joint: JointFit | None = None
 
     @classmethod
     def load(cls, run: Path) -> "FittedModel":
@@ -141,7 +106,7 @@ class FittedModel:
             text_of = dict(zip(positions, stored.text + stored.reference_text, strict=True))
             return [text_of[item] for item in items.tolist()]
 
-        return cls(panel, load_network, look_up_texts, tally=tally)
+        return cls(panel, load_network, look_up_texts, tally=tally, joint=JointFit.load(run, panel.digest()))
 
     @property
     def network(self) -> "FrozenNetwork":
@@ -174,9 +139,86 @@ class FittedModel:
         """Unlabelled texts of the kind that will be predicted."""
         return CorpusTexts(self, self.panel.reference_items)
 
-    def head_model(self, head: int) -> HeadModel:
-        thresholds = self.panel.task.thresholds(self.panel.reference_probabilities[head].astype(np.float64))
-        return HeadModel(self.heads, head, thresholds)
+    @property
+    def team(self) -> Team | None:
+        return self.joint.team if self.joint else self.panel.team
+
+    @property
+    def learns_jointly(self) -> bool:
+        """Whether newcomers' labels go into the team's model."""
+        return self.panel.team is not None and load_adapter(self.panel.adapt.method).joins_team
+
+    def design(self, texts: Texts) -> Design:
+        if isinstance(self.panel.projection, FixedPrior):
+            return self.panel.projection.design(texts.coordinates)
+        assert self.team is not None
+        return self.team.design(texts.coordinates, texts.keys)
+
+    def belief(self, name: str, traits: Mapping[str, str] | None = None) -> Posterior:
+        """Returns what the team's model holds of a person: their posterior, or else the prior for their traits."""
+        if self.team is None:
+            return self.reference.design.prior
+        number = (self.joint.number_of if self.joint else self._head_of).get(name)
+        if number is not None:
+            return self.team.posterior(number)
+        return self.team.population.prior(self.panel.traits.memberships([name], {name: traits or {}})[0])
+
+    def posterior(self, shots: Shots) -> Posterior:
+        """Returns the `belief` in a newcomer, updated by those of their labels that are not in it yet."""
+        waiting = ~self._holds(shots)
+        design = shots.texts.design[waiting].believing(self.belief(shots.annotator, shots.traits))
+        return Posterior.fit(design, shots.labels[waiting], to_logits(shots.selection_log_odds[waiting]))
+
+    def person(self, name: str, traits: Mapping[str, str] | None = None) -> PersonModel:
+        """Returns the model of anyone, from the labels that the team's model holds."""
+        head = self._head_of.get(name) if self.panel.is_tuned else None
+        by_head_alone = head is not None and self.panel.keep_heads
+        return PersonModel(self, None if by_head_alone else self.belief(name, traits), head)
+
+    def joined_by(self, newcomers: Sequence[Shots]) -> "FittedModel":
+        """Returns the model fitted to the labels of stage 1 and of these people, in whatever order they come."""
+        panel, newcomers = self.panel, sorted(newcomers, key=lambda shots: shots.annotator)
+        if not newcomers:
+            return replace(self, joint=None)
+        assert panel.labels is not None and isinstance(panel.projection, Projection)
+        names = (*panel.annotators, *(shots.annotator for shots in newcomers))
+        keys = np.concatenate([shots.texts.keys for shots in newcomers])
+        selection_log_odds = np.concatenate([shots.selection_log_odds for shots in newcomers])
+        later = Labels(
+            keys,
+            np.repeat(np.arange(len(panel.annotators), len(names)), [len(shots.labels) for shots in newcomers]),
+            np.concatenate([shots.labels for shots in newcomers]),
+            np.zeros(len(keys), bool),
+            to_logits(selection_log_odds) if selection_log_odds.any() else None,
+        )
+        items = Items(panel.keys[panel.pool_items], panel.coordinates[panel.pool_items])
+        items += Items(keys, np.concatenate([shots.texts.coordinates for shots in newcomers]))
+        groups = panel.traits.memberships(names, {shots.annotator: shots.traits for shots in newcomers})
+        team = fit_team(panel.projection.link, items, panel.labels + later, groups, panel.projection.unseen_variance)
+        return replace(self, joint=JointFit(panel.digest(), team, names, replace(later, tilt=None), groups))
+
+    def kept_up_with(self, newcomers: Sequence[Shots]) -> "FittedModel":
+        """Returns this model, or a new fit if many of all the newcomers' labels are not in it, or any has changed."""
+        if not self.learns_jointly:
+            return self
+        assert self.panel.labels is not None
+        held, fitted = sum(int(self._holds(shots).sum()) for shots in newcomers), 0
+        if self.joint:
+            fitted, stated = len(self.joint.labels), {shots.annotator: shots.traits for shots in newcomers}
+            if not np.array_equal(self.panel.traits.memberships(self.joint.names, stated), self.joint.groups):
+                return self.joined_by(newcomers)
+        waiting = sum(len(shots.labels) for shots in newcomers) - held
+        few_wait = waiting == 0 or waiting < _GROWTH_FOR_A_REFIT * (len(self.panel.labels) + fitted)
+        return self if held >= fitted and few_wait else self.joined_by(newcomers)
+
+    @cached_property
+    def _head_of(self) -> dict[str, int]:
+        return {name: head for head, name in enumerate(self.panel.annotators)}
+
+    def _holds(self, shots: Shots) -> NDArray[np.bool_]:
+        if self.joint is None:
+            return np.zeros(len(shots.labels), bool)
+        return self.joint.holds(shots.annotator, shots.texts.keys, shots.labels)
 
     def adapt(self, shots: Shots, items: Indices = _NO_ITEMS) -> tuple[AdaptedModel, Floats]:
         """Learns one newcomer.

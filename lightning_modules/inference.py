@@ -16,7 +16,7 @@ from annoshot.datamodules.tokens import TokenTable
 from annoshot.lightning_modules.checkpoints import read_checkpoint, weights_digest, weights_under
 from annoshot.lightning_modules.encoder import EVERY_BATCH, TextEncoder
 from annoshot.lightning_modules.ensemble import ensemble
-from annoshot.lightning_modules.heads import load_heads
+from annoshot.lightning_modules.heads import new_heads
 from annoshot.lightning_modules.memory import release_freed_memory
 from annoshot.lightning_modules.network import AnnotatorNetwork
 from annoshot.lightning_modules.precision import autocast, fastest_precision
@@ -83,7 +83,7 @@ def _network_of(checkpoint: dict[str, Any], panel: Panel) -> AnnotatorNetwork:
         saved["architecture"], saved["settings"]["model.pooling"], weights_under(checkpoint, "network.encoder.")
     )
     try:
-        heads = load_heads(panel.heads_class)(len(panel.annotators), len(panel.task.classes), encoder.width)
+        heads = new_heads(panel.heads_class, len(panel.annotators), panel.task, encoder.width)
         heads.load_state_dict(weights_under(checkpoint, "network.heads."))
     except (RuntimeError, TypeError) as error:
         raise InputError(

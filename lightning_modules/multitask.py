@@ -66,7 +66,7 @@ class MultiTaskModule(LightningModule):
         encoder.train_only_rows(data.tokens.vocabulary(data.annotations.items_in("train")))
         counts = data.plan.class_counts(len(data.stage1), len(data.annotations.classes))
         texts, seed = len(data.training_items), derive_seed(settings.seed, "heads")
-        heads = build_heads(settings.model.heads, counts, encoder.width, texts, seed)
+        heads = build_heads(settings.model.heads, data.task, counts, encoder.width, texts, seed)
         self.network = AnnotatorNetwork(encoder, heads, settings.stage1.full_graphs)
         self._validation_scores: dict[str, float] = {}
 

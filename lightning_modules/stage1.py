@@ -11,17 +11,17 @@ from annoshot.core.arrays import Features
 from annoshot.corpus.splits import SPLITS
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.lightning_modules.ensemble import HeadsEnsemble
+from annoshot.lightning_modules.first_team import blank_heads, learn_team
 from annoshot.lightning_modules.fitted import FittedModel
-from annoshot.lightning_modules.heads import HEADS
+from annoshot.lightning_modules.heads import BUILT_IN_HEADS, setting_for
 from annoshot.lightning_modules.inference import FrozenNetwork
 from annoshot.lightning_modules.precision import MIXED_PRECISION
 from annoshot.lightning_modules.ranks import sum_over_ranks
 from annoshot.lightning_modules.trained_heads import calibrated, frozen
 from annoshot.runs.panel import Panel
 from annoshot.settings.run import AdaptSettings, Settings
-from annoshot.team.calibration import Calibration, as_if_unseen
+from annoshot.team.calibration import Calibration
 from annoshot.team.heads import LinearHeads, TrainedHeads
-from annoshot.team.prior import OWN_FACTOR_SD, Prior
 
 
 def encode_corpus(network: FrozenNetwork, data: AnnotatorDataModule, trainer: Trainer | None = None) -> Features:
@@ -40,47 +40,55 @@ def encode_corpus(network: FrozenNetwork, data: AnnotatorDataModule, trainer: Tr
 
 
 def finish_stage1(
-    network: FrozenNetwork, data: AnnotatorDataModule, settings: Settings, features: Features
+    network: FrozenNetwork, data: AnnotatorDataModule, settings: Settings, features: Features, tuned: bool = True
 ) -> FittedModel:
-    """Calibrates the heads and learns the prior for newcomers.
+    """Calibrates the heads and fits the team's model to the labels of stage 1.
 
     Args:
-        network: Trained on `data`. If that has no stage-1 annotators, it is pretrained and has one blank head.
+        network: Has a head for each stage-1 annotator of `data`, or one blank head if there are none.
         data: The corpus.
         settings: Those of the run.
         features: From `encode_corpus`.
+        tuned: False if the network is as it was pretrained, and its heads know nothing.
     """
     training, reference = data.annotations.items_in("train"), data.reference_items
-    trained, head_count, calibration = len(data.stage1) > 0, max(1, len(data.stage1)), None
-    if trained and settings.stage1.calibrate:
-        calibration = _calibration(frozen(network.network.heads, head_count), features, data)
-    heads = frozen(calibrated(network.network.heads, calibration), head_count)
-    # Without stage 1, the factors must carry the task itself. Twice the usual spread did best on validation data.
-    own_factor_sd = OWN_FACTOR_SD if trained else 2 * OWN_FACTOR_SD
-    prior = Prior.learn(heads, features[training], features[reference], data.task.ratings, own_factor_sd)
-    coordinates = prior.coordinates(features, heads.mean())
-    if trained:
-        coordinates[training, 0] = as_if_unseen(coordinates[training, 0], coordinates[reference, 0])
-    unlabelled = features[reference].astype(np.float64)
+    heads, calibration = calibrated_heads(network, data, features, tuned and settings.stage1.calibrate)
+    heads_class = _setting_for(network.network.heads)
+    learnt = learn_team(data, features, heads if tuned else None)
+    if tuned:
+        unlabelled = features[reference].astype(np.float64)
+        on_reference = [heads.probabilities(unlabelled, head) for head in range(len(heads))]
+    else:
+        design = learnt.team.design(learnt.coordinates[reference])
+        on_reference = [learnt.team.posterior(person).probabilities(design) for person in range(len(data.stage1))]
     panel = Panel(
+        **learnt._asdict(),
         task=data.task,
-        prior=prior,
-        coordinates=coordinates,
         pool_items=training,
         reference_items=reference,
         adapt=inherited_adapt_settings(data.sized(settings)),
         seed=settings.seed,
         weight_decay=settings.stage1.weight_decay,
         annotators=tuple(data.names(data.stage1)),
-        heads=heads if isinstance(heads, LinearHeads) else None,
-        heads_class=_setting_for(network.network.heads),
+        traits=data.annotations.traits,
+        keep_heads=tuned and (settings.model.keep_heads or heads_class not in BUILT_IN_HEADS),
+        heads=(heads if isinstance(heads, LinearHeads) else None) if tuned else blank_heads(data.task, features),
+        heads_class=heads_class,
         calibration=calibration,
-        reference_probabilities=np.array([heads.probabilities(unlabelled, head) for head in range(head_count)], "f4"),
+        reference_probabilities=np.array(on_reference, "f4"),
         trained_tokens=data.tokens.vocabulary(training),
         full_precision=network.precision not in MIXED_PRECISION,
         layout=data.annotations.layout,
     )
     return FittedModel(panel, lambda: network, data.annotations.texts_of, features)
+
+
+def calibrated_heads(
+    network: FrozenNetwork, data: AnnotatorDataModule, features: Features, calibrate: bool
+) -> tuple[TrainedHeads, Calibration | None]:
+    heads, count = network.network.heads, max(1, len(data.stage1))
+    calibration = _calibration(frozen(heads, count), features, data) if calibrate else None
+    return frozen(calibrated(heads, calibration), count), calibration
 
 
 def inherited_adapt_settings(settings: Settings) -> AdaptSettings:
@@ -100,5 +108,4 @@ def _setting_for(heads: nn.Module) -> str:
     """Names the heads that the network really has, which a user's own script may have replaced."""
     if isinstance(heads, HeadsEnsemble):
         heads = heads.members[0]
-    built_in: dict[type, str] = {kind: name for name, kind in HEADS.items()}
-    return built_in.get(type(heads), f"{type(heads).__module__}:{type(heads).__qualname__}")
+    return setting_for(heads)

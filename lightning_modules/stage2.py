@@ -16,7 +16,7 @@ from annoshot.lightning_modules.checkpoints import read_checkpoint, weights_dige
 from annoshot.lightning_modules.ensemble import ensemble
 from annoshot.lightning_modules.evaluation import evaluate
 from annoshot.lightning_modules.export import export_model, held_out_person
-from annoshot.lightning_modules.fewshot import adapt_annotator
+from annoshot.lightning_modules.fewshot import adapt_annotator, with_shots
 from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.inference import FrozenNetwork
 from annoshot.lightning_modules.memory import release_freed_memory
@@ -75,7 +75,7 @@ class Stage2:
         release_freed_memory()
         with all_ranks_finish(trainer):
             best = [read_checkpoint(path) for path in checkpoints]
-            model = self._fitted_model(best, checkpoints)
+            model = self._fitted_model(best, checkpoints, tuned=steps > 0)
             digest = model.panel.digest(data.annotations.fingerprint)
             self._adapt_own_share(model, digest)
         facts = {
@@ -87,6 +87,7 @@ class Stage2:
         with all_ranks_finish(trainer):
             if trainer.is_global_zero:
                 adaptations = {annotator: self._saved(annotator, digest) for annotator in data.held_out}
+                model = with_shots(model, data, adaptations)
                 export_model(self._folder, model, data.annotations, adaptations)
                 evaluate(self._folder, model, data, adaptations, facts)
         results = Results.load(self._folder)
@@ -94,14 +95,14 @@ class Stage2:
             self._log(results, adaptations, steps)
         return results
 
-    def _fitted_model(self, best: list[dict[str, Any]], paths: Sequence[Path]) -> FittedModel:
+    def _fitted_model(self, best: list[dict[str, Any]], paths: Sequence[Path], tuned: bool) -> FittedModel:
         data, trainer = self._data, self._trainer
         members = [copy.deepcopy(self._module.network) for _ in best]
         for member, checkpoint in zip(members, best, strict=True):
             member.load_state_dict(weights_under(checkpoint, "network."))
         network = ensemble(members).to(trainer.strategy.root_device)
         frozen = FrozenNetwork(network, data.tokens.tokenizer, trainer.precision)
-        model = finish_stage1(frozen, data, self._settings, encode_corpus(frozen, data, trainer))
+        model = finish_stage1(frozen, data, self._settings, encode_corpus(frozen, data, trainer), tuned)
         stored = tuple(map(self._stored_path, paths))
         return replace(model, panel=replace(model.panel, checkpoints=stored, weights_digest=weights_digest(*best)))
 

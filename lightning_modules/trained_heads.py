@@ -39,7 +39,7 @@ def mean_head(heads: nn.Module, annotators: int) -> nn.Module:
     """Returns a new single head that averages these heads' logits: where a newcomer starts."""
     if type(heads) is not AnnotatorHeads:
         return _Averaged(copy.deepcopy(heads), annotators)
-    head = AnnotatorHeads(1, *heads.shared.shape).to(heads.shared.device)
+    head = AnnotatorHeads(1, heads.bias.shape[1], heads.shared.shape[1], heads.ratings).to(heads.shared.device)
     head.shared.copy_(heads.shared + (heads.offset_scale * heads.offset).mean(dim=0))
     head.bias.copy_(heads.bias.mean(dim=0))
     return head
@@ -52,6 +52,8 @@ def frozen(heads: nn.Module, annotators: int) -> TrainedHeads:
         return _ModuleHeads(copy.deepcopy(heads).cpu().eval(), annotators)
     weights = (heads.shared + heads.offset_scale * heads.offset).cpu().double().numpy()
     bias = heads.bias.cpu().double().numpy()
+    if heads.ratings:
+        return LinearHeads(weights, from_logits(bias), from_logits(heads.moves.cpu().double().numpy()))
     return LinearHeads(from_logits(weights.swapaxes(1, 2)).swapaxes(1, 2).copy(), from_logits(bias))
 
 

@@ -1,7 +1,8 @@
 """What every adapter is given, and the model that comes of it."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,8 +15,9 @@ from annoshot.runs.archives import load_archive, save_archive
 from annoshot.runs.layout import ANNOTATOR_MODEL_FORMAT
 
 if TYPE_CHECKING:
-    from annoshot.lightning_modules.fitted import FittedModel, Texts
+    from annoshot.lightning_modules.fitted import FittedModel
     from annoshot.lightning_modules.network import AnnotatorNetwork
+    from annoshot.lightning_modules.texts import Texts
 
 # Named arrays or tensors. They come back from disk as arrays.
 State = dict[str, Any]
@@ -35,6 +37,8 @@ class Shots:
         selection_log_odds: Shape (texts, classes - 1). How much an oracle sampler favoured each class, or else 0.
         seed: For any random draw.
         validation: Their validation texts and labels, for an adapter that `reads_validation`.
+        annotator: Their name.
+        traits: Their groups by trait, beyond those that the corpus gave.
     """
 
     texts: "Texts"
@@ -42,6 +46,8 @@ class Shots:
     selection_log_odds: Floats
     seed: int
     validation: "tuple[Texts, Indices] | None" = None
+    annotator: str = ""
+    traits: Mapping[str, str] = field(default_factory=dict)
 
 
 class Adapter(ABC):
@@ -54,11 +60,13 @@ class Adapter(ABC):
         needs_encoder: False if it reads only the texts' `log_odds` and `design`. A study then keeps no weights for it.
         reads_validation: Whether `adapt.select_on_validation` gives it labels, which count as spent.
         stores_state: False if fitting again is as quick as loading, and gives the same state.
+        joins_team: Whether the labels go into the team's model, and so change everyone's predictions.
     """
 
     needs_encoder: ClassVar[bool] = True
     reads_validation: ClassVar[bool] = False
     stores_state: ClassVar[bool] = True
+    joins_team: ClassVar[bool] = False
 
     def __init__(self, model: "FittedModel") -> None:
         self.model = model

@@ -14,10 +14,11 @@ from annoshot.datamodules.batches import labelled_batch
 from annoshot.datamodules.plan import TrainingPlan
 from annoshot.datamodules.tokens import TokenTable
 from annoshot.lightning_modules.adapters.contract import Adapter, Shots, State
-from annoshot.lightning_modules.fitted import FittedModel, Texts
+from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.memory import release_freed_memory
 from annoshot.lightning_modules.network import AnnotatorNetwork, restore, snapshot
 from annoshot.lightning_modules.precision import autocast
+from annoshot.lightning_modules.texts import Texts
 from annoshot.lightning_modules.trained_heads import calibrated, frozen, mean_head
 from annoshot.scoring.scores import score_annotators
 

@@ -107,6 +107,7 @@ def select(
     texts: "TableSource | None" = None,
     text_column: str | None = None,
     id_column: str | None = None,
+    traits: Mapping[str, object] | None = None,
 ) -> "pd.DataFrame":
     """Writes the k items that would teach the run most about a person, and returns them.
 
@@ -120,26 +121,32 @@ def select(
         texts: A file or DataFrame of unlabelled texts to choose from, in place of the run's training texts.
         text_column: Its column with the texts, or several with commas between. None is as in training, or `text`.
         id_column: The one that holds their ids, if it is not `item_id`, `id` or `text_id`.
+        traits: What is known about the person, such as `{"age": 34}`. The run remembers it.
     """
     from annoshot.onboarding.selection import select_items
     from annoshot.onboarding.trained_run import TrainedRun
 
     source = None if texts is None else _source(texts)
-    return select_items(TrainedRun(run), annotator, k, Path(out).expanduser(), source, text_column, id_column)
+    return select_items(
+        TrainedRun(run), annotator, k, Path(out).expanduser(), source, text_column, id_column, traits or {}
+    )
 
 
-def adapt(run: str | Path, answers: "TableSource", annotator: str | None = None) -> "list[Profile]":
-    """Adds the people in a filled file to a run, and describes each. Nobody else's predictions change.
+def adapt(
+    run: str | Path, answers: "TableSource", annotator: str | None = None, traits: Mapping[str, object] | None = None
+) -> "list[Profile]":
+    """Adds the people in a filled file to a run, and describes each. With `bayes`, everyone's model learns from them.
 
     Args:
         run: A finished run's folder.
         answers: A file from `select` with some labels filled in, Label Studio's export of one, or any table of labels.
         annotator: Whose answers they are, if the file does not say.
+        traits: What is known about that person, as for `select`.
     """
     from annoshot.onboarding.answers import add_answers
     from annoshot.onboarding.trained_run import TrainedRun
 
-    return add_answers(TrainedRun(run), _source(answers), annotator or None)
+    return add_answers(TrainedRun(run), _source(answers), annotator or None, traits or {})
 
 
 def stream(settings: StreamSettings | str | Path = "demo", overrides: Overrides = ()) -> "StreamResults":

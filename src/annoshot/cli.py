@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from annoshot import api
-from annoshot.core.errors import AnnoshotError, Interrupted
+from annoshot.core.errors import AnnoshotError, InputError, Interrupted
 from annoshot.core.processes import handle_stop_signals
 from annoshot.settings import Settings, StudySettings
 from annoshot.settings.loading import commented_yaml, load, preset_names, shipped_file, shipped_names
@@ -20,6 +20,22 @@ _SCHEMAS: dict[str, type[Schema]] = {"train": Settings, "study": StudySettings, 
 _settings_argument = click.argument("words", nargs=-1, metavar="[PRESET|FILE.yaml] [KEY=VALUE]...")
 _text_column = click.option("--text-column", help="The columns with the texts, if neither those of training nor text.")
 _id_column = click.option("--id-column", help="The column with their ids, if not item_id, id or text_id.")
+
+
+def _read_traits(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if odd := [pair for pair in pairs if "=" not in pair]:
+        raise InputError(f"--trait takes a name and a value, as in age=34, not {odd[0]}.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+_traits = click.option(
+    "--trait",
+    "traits",
+    multiple=True,
+    callback=_read_traits,
+    metavar="NAME=VALUE",
+    help="Of this person. May be repeated.",
+)
 
 
 def _takes_settings(command: str) -> dict[str, Any]:
@@ -109,6 +125,7 @@ def inspect(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
 @click.option("--texts", metavar="FILE", help="Choose from these texts, not from the training texts.")
 @_text_column
 @_id_column
+@_traits
 def select(run: str, annotator: str, k: int, out: str, **source: Any) -> None:
     """Write the items that a new annotator should label next."""
     from annoshot.corpus.menu import instruction
@@ -124,9 +141,10 @@ def select(run: str, annotator: str, k: int, out: str, **source: Any) -> None:
 @click.argument("run")
 @click.argument("filled_file")
 @click.option("--annotator", metavar="NAME", help="Whose answers they are, if the file does not say.")
-def adapt(run: str, filled_file: str, annotator: str | None) -> None:
+@_traits
+def adapt(run: str, filled_file: str, annotator: str | None, traits: dict[str, str]) -> None:
     """Add an annotator to a run from the file that they filled in."""
-    for profile in api.adapt(run, filled_file, annotator):
+    for profile in api.adapt(run, filled_file, annotator, traits):
         click.echo(profile)
 
 

@@ -1,7 +1,12 @@
 """Making a text of several fields, and when two texts count as the same."""
 
+import hashlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from annoshot.core.arrays import Indices
 
 
 def join_fields(names: Sequence[str], values: Sequence[str]) -> str:
@@ -14,3 +19,9 @@ def join_fields(names: Sequence[str], values: Sequence[str]) -> str:
 def canonical(text: str) -> str:
     """Returns a key that is equal for texts that differ only in case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def text_keys(texts: Iterable[str]) -> Indices:
+    """Returns a number for each text, which is equal where the `canonical` forms are."""
+    digests = (hashlib.blake2b(canonical(text).encode(errors="replace"), digest_size=8).digest() for text in texts)
+    return np.frombuffer(b"".join(digests), "<i8")

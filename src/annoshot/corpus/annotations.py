@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from annoshot.core.errors import InputError, listing
 from annoshot.core.texts import canonical
 from annoshot.corpus.layout import Layout
 from annoshot.corpus.splits import SPLITS, draw_splits, separate_splits
+from annoshot.corpus.traits import Traits
 
 MAX_LABELS = 10_000_000
 MAX_ANNOTATORS = 100_000
@@ -40,6 +41,8 @@ class Annotations:
         understood: How the data was read: short lines on its format, columns, classes and splits.
         layout: How to read later files that belong to it.
         drawn_splits: Those of `val` and `test` that the data did not give, and that `split_seed` drew.
+        traits: What is known about the annotators, and about any who are yet to come.
+        copies: The labels that were left out because a later split has their text, as rows for `from_frame`.
     """
 
     items: pd.DataFrame
@@ -53,6 +56,8 @@ class Annotations:
     layout: Layout = Layout()
     drawn_splits: tuple[str, ...] = ()
     split_seed: int = 0
+    traits: Traits = Traits()
+    copies: pd.DataFrame | None = None
 
     @classmethod
     def from_frame(
@@ -81,6 +86,13 @@ class Annotations:
             raise InputError("The data holds no labels.")
         check_limits(len(kept), kept["annotator"].nunique())
         items, moved = _item_table(given, split_seed, where)
+        repeats = len(given) - len(kept)
+        changes = repeats and len(given.drop_duplicates(["item_id", "annotator", "label"])) - len(kept)
+        copied, copies = items.pop("is_copy"), None
+        if copied.any():
+            later_split = kept["item_id"].astype(str).map(items[copied].set_index("id")["split"])
+            copies, kept = kept.assign(split=later_split)[later_split.notna()], kept[later_split.isna()]
+            items = items[~copied].reset_index(drop=True)
         annotators = tuple(sorted(kept["annotator"].unique(), key=_natural_order))
         labels = pd.DataFrame(
             {
@@ -89,17 +101,17 @@ class Annotations:
                 "label": kept["label"].to_numpy(np.int64),
             }
         ).sort_values(["item", "annotator"], ignore_index=True)
-        repeats = len(given) - len(kept)
-        changes = repeats and len(given.drop_duplicates(["item_id", "annotator", "label"])) - len(kept)
         counts = {
             "Rows without a label, left out": len(rows) - len(given),
             f"Labels that the same annotator gave again, of which the last counts ({changes:,} differ)": repeats,
-            "Items whose text is also in a later split, moved there": moved,
+            "Items with labels in several splits, moved to the last of them": moved,
+            "Items whose text is also in a later split, left out": int(copied.sum()),
             "Items with an empty text, kept": int((items["text"].str.strip() == "").sum()),
         }
         notes = tuple(f"{what}: {count:,}" for what, count in counts.items() if count)
         public, drawn = set(annotators) <= set(released_names), () if "split" in rows else ("val", "test")
-        return cls(items, labels, annotators, tuple(classes), public, notes, drawn_splits=drawn, split_seed=split_seed)
+        corpus = cls(items, labels, annotators, tuple(classes), public, notes)
+        return replace(corpus, drawn_splits=drawn, split_seed=split_seed, copies=copies)
 
     def items_in(self, *splits: str) -> Indices:
         """Returns the positions of the items in these splits."""
@@ -152,7 +164,10 @@ def _check_rows(rows: pd.DataFrame, class_count: int, where: Callable[[Any], str
 
 
 def _item_table(rows: pd.DataFrame, split_seed: int, where: Callable[[Any], str]) -> tuple[pd.DataFrame, int]:
-    """Returns one row per item, and how many items changed split to keep their text in one."""
+    """Returns one row per item with the last split that has its text, and how many items stood in several.
+
+    `is_copy` marks those that the data does not put in that split at all.
+    """
     columns = [name for name in ("item_id", "text", "split") if name in rows]
     seen = rows[columns].drop_duplicates().astype(object)
     # Sorting by text is slow, and only decides which spelling stands for an id that has several.
@@ -168,9 +183,11 @@ def _item_table(rows: pd.DataFrame, split_seed: int, where: Callable[[Any], str]
             "Give each text its own id."
         )
     splits = separate_splits(text_keys, seen["split"]) if "split" in seen else draw_splits(text_keys, split_seed)
-    moved = seen["item_id"][splits != seen.get("split", splits)].nunique()
-    items = seen.assign(split=splits).drop_duplicates("item_id").rename(columns={"item_id": "id"})
-    return items.reset_index(drop=True).astype(str), moved
+    elsewhere = splits != seen.get("split", splits)
+    is_copy = ~seen["item_id"].isin(seen["item_id"][~elsewhere]) if elsewhere.any() else elsewhere
+    items = seen.assign(split=splits).astype(str).assign(is_copy=is_copy).drop_duplicates("item_id")
+    moved = seen["item_id"][elsewhere & ~is_copy].nunique()
+    return items.rename(columns={"item_id": "id"}).reset_index(drop=True), moved
 
 
 def _natural_order(name: str) -> tuple[str, str]:

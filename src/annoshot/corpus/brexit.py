@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from annoshot.corpus.formats.exports import MalformedEntry, pair_labels
 from annoshot.corpus.formats.files import reading
 from annoshot.corpus.labels import yes_or_no
 from annoshot.corpus.releases import Release, find_folders
+from annoshot.corpus.traits import Traits
 
 TASKS = ("hate", "offensive", "aggressive")
 RELEASE = Release(
@@ -26,6 +28,7 @@ RELEASE = Release(
         "HS-Brexit_test.json": "24e5e1615818ff6e3b96e50245cfe10636ef8ec0ea51f2c2a60acb68858fd195",
     },
 )
+GROUPS = {f"Ann{number}": "target group" if number <= 3 else "control group" for number in range(1, 7)}
 _SPLIT_OF_PART = {"train": "train", "dev": "val", "test": "test"}
 
 
@@ -44,11 +47,9 @@ def read_brexit(path: str | Path, task: str = "hate") -> Annotations:
     if len(folders) > 1:
         raise InputError(f"HS-Brexit is in {listing(map(str, folders))}. Set data.path to one of them.")
     rows = [row for part in _SPLIT_OF_PART for row in _read_part(folders[0], part, task)]
-    return Annotations.from_frame(
-        pd.DataFrame(rows, columns=["item_id", "text", "split", "annotator", "label"]),
-        classes=(f"not {task}", task),
-        released_names=[f"Ann{number}" for number in range(1, 7)],
-    )
+    frame = pd.DataFrame(rows, columns=["item_id", "text", "split", "annotator", "label"])
+    read = Annotations.from_frame(frame, classes=(f"not {task}", task), released_names=GROUPS)
+    return replace(read, traits=Traits.of({"group": GROUPS})) if read.public_names else read
 
 
 def _read_part(folder: Path, part: str, task: str) -> Iterator[tuple[Any, ...]]:

@@ -10,8 +10,10 @@ from annoshot.corpus import brexit, mfsc
 from annoshot.corpus.annotations import Annotations
 from annoshot.corpus.custom import read_own_labels
 from annoshot.corpus.demo import simulate_demo
+from annoshot.corpus.formats.people import read_traits_file, traits_file
 from annoshot.corpus.formats.sources import split_files
 from annoshot.corpus.remarks import describe_classes, describe_splits, remarks
+from annoshot.corpus.traits import Traits
 from annoshot.settings import DataSettings
 
 
@@ -20,10 +22,22 @@ def read_corpus(data: DataSettings, frame: pd.DataFrame | Annotations | None = N
 
     Args:
         data: Which corpus, and what is ambiguous in it.
-        frame: Labels to read in its place, by the same rules as a file. `Annotations` pass as they are.
+        frame: Labels to read in its place, by the same rules as a file. `Annotations` only gain traits.
     """
-    if isinstance(frame, Annotations):
-        return frame
+    read = frame if isinstance(frame, Annotations) else _read_labels(data, frame)
+    if data.traits == []:
+        return replace(read, traits=Traits())
+    if path := traits_file(data):
+        read = replace(read, traits=read_traits_file(path, data, read.annotators))
+    elif data.traits and (data.corpus != "custom" or read is frame) and set(data.traits) != read.traits.groups.keys():
+        raise InputError(f"The corpus has no columns for data.traits={','.join(data.traits)}. Give a data.traits_file.")
+    if not (read.traits and read.understood):
+        return read
+    earlier = [line for line in read.understood if not line.startswith("Traits: ")]
+    return replace(read, understood=(*earlier, read.traits.describe(read.annotators)))
+
+
+def _read_labels(data: DataSettings, frame: pd.DataFrame | None) -> Annotations:
     if not isinstance(frame, pd.DataFrame | None):
         raise InputError(f"annotations must be a DataFrame, not a {type(frame).__name__}. A file goes in data.path.")
     if frame is None and data.corpus != "custom":
@@ -40,7 +54,9 @@ def read_corpus(data: DataSettings, frame: pd.DataFrame | Annotations | None = N
 
 
 def _read_known(data: DataSettings) -> Annotations:
-    plain = asdict(DataSettings(data.corpus, data.path, data.task, data.mirror))
+    plain = asdict(
+        DataSettings(data.corpus, data.path, data.task, data.mirror, traits=data.traits, traits_file=data.traits_file)
+    )
     if changed := [f"data.{name}" for name, value in asdict(data).items() if value != plain[name]]:
         raise InputError(
             f"The layout of {data.corpus} is fixed, so it takes no {listing(changed)}. "

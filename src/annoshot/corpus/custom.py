@@ -11,7 +11,7 @@ import pandas as pd
 from annoshot.core.arrays import Indices
 from annoshot.core.errors import InputError, listing
 from annoshot.corpus.annotations import AmbiguousId, Annotations
-from annoshot.corpus.formats import shapes, sources, wide
+from annoshot.corpus.formats import people, shapes, sources, wide
 from annoshot.corpus.formats.classes import Classes, find_classes
 from annoshot.corpus.formats.columns import Finder, field_name, prefix, usual
 from annoshot.corpus.formats.exports import accepted_rows
@@ -40,6 +40,7 @@ def read_own_labels(source: Path | pd.DataFrame, data: DataSettings) -> Annotati
     """Reads a file, a DataFrame, or a folder with a file for each split."""
     table, split_of_file = _read_table(source, data)
     finder = Finder(table, "data.{}_column=")
+    trait_columns = people.trait_columns(finder, data)
     columns = _find_columns(finder, data)
     fields = tuple(map(field_name, columns.text))
     rows, classes = _label_rows(table, columns, data)
@@ -59,6 +60,7 @@ def read_own_labels(source: Path | pd.DataFrame, data: DataSettings) -> Annotati
         raise InputError(f"{error} Or name another column in data.id_column.\nTo do without ids: {fix}") from error
 
     items, drawn = (read.items, read.drawn_splits) if splits is None else fill_splits(read.items, data.split_seed)
+    traits = people.read_trait_columns(table, columns.annotator, trait_columns)
     used = {*columns.text, columns.id, columns.split, columns.annotator, columns.label, *columns.wide}
     layout = Layout(
         text_fields=fields,
@@ -70,13 +72,17 @@ def read_own_labels(source: Path | pd.DataFrame, data: DataSettings) -> Annotati
         class_labels=classes.members,
         skip_labels=tuple(data.skip_labels or ()),
     )
-    read = replace(read, items=items, ratings=classes.ratings, layout=layout, drawn_splits=drawn)
+    read = replace(read, items=items, ratings=classes.ratings, layout=layout, drawn_splits=drawn, traits=traits)
     left_out = [f"{what}, left out: {count:,}" for what, count in table.left_out.items()]
     origin = "the files' names" if split_of_file else f"the column {columns.split}"
     return replace(
         read,
         notes=(*left_out, *classes.notes, *read.notes, *remarks(read)),
-        understood=(*_describe(table, columns, layout), describe_classes(read), describe_splits(read, origin)),
+        understood=(
+            *_describe(table, columns, layout, trait_columns),
+            describe_classes(read),
+            describe_splits(read, origin),
+        ),
     )
 
 
@@ -91,7 +97,7 @@ def _read_table(source: Path | pd.DataFrame, data: DataSettings) -> tuple[Table,
                 + (f" It holds {listing(inside)}. Name one of these." if inside else "")
                 + " If they belong together, join them into one table with the columns text, annotator and label."
             )
-        table = sources.read_split_files(source, expected)
+        table = sources.read_split_files(source, expected, people.traits_file(data))
     else:
         table = sources.read_table(source, expected)
     split_of_file = {str(file): split for split, file in files.items()}
@@ -192,7 +198,7 @@ def _ids(table: Table, columns: Columns, texts: Cells, labelled: Indices, file_s
     return ids
 
 
-def _describe(table: Table, columns: Columns, layout: Layout) -> list[str]:
+def _describe(table: Table, columns: Columns, layout: Layout, traits: list[str]) -> list[str]:
     """Returns a line on the format, one on the columns that are read, and one on the others."""
     formats = listing(dict.fromkeys(origin.format for origin in pd.unique(table.origins)))
     roles = {
@@ -202,7 +208,7 @@ def _describe(table: Table, columns: Columns, layout: Layout) -> list[str]:
         "label": columns.label,
         f"{len(columns.wide):,} annotators": listing(columns.wide, most=24),
     }
-    unread = [name for name in layout.unread_columns if table.is_filled(name)]
+    unread = [name for name in layout.unread_columns if table.is_filled(name) and name not in traits]
     return [
         f"Format: {formats}, read as {'a column per annotator' if columns.wide else 'a row per label'}",
         "Columns: " + "; ".join(f"{role} from {names}" for role, names in roles.items() if names),

@@ -43,9 +43,6 @@ def fill_splits(items: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, tuple[str
 
 
 def separate_splits(text_keys: "pd.Series[str]", published: "pd.Series[str]") -> "pd.Series[str]":
-    """Keeps published splits, but moves all copies of a text to the last split that has one.
-
-    That direction never turns a test label into a training label.
-    """
+    """Returns, for each row, the last published split that has its text."""
     order = published.map(SPLITS.index).groupby(text_keys).transform("max")
     return order.map(dict(enumerate(SPLITS))).astype(str)

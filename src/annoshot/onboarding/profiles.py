@@ -1,19 +1,18 @@
 """What a newcomer's answers say about them."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from annoshot.core.arrays import Floats
 from annoshot.core.seeds import random_stream
 from annoshot.core.task import Task
-from annoshot.lightning_modules.adapters.bayes import posterior_after
 from annoshot.lightning_modules.adapters.contract import Shots
-from annoshot.lightning_modules.fitted import CorpusTexts, FittedModel
+from annoshot.lightning_modules.fitted import FittedModel
+from annoshot.lightning_modules.texts import CorpusTexts
 from annoshot.samplers.informative import affordable_texts, most_informative
 from annoshot.scoring.scores import f1_by_class, scored_classes
-from annoshot.team.odds import to_probabilities
 from annoshot.team.posterior import Design, Posterior
 
 NEXT_ROUND = 16
@@ -73,15 +72,15 @@ class Profile:
         )
 
 
-def describe(model: FittedModel, name: str, shots: Shots, rows: Counter[str]) -> Profile:
+def describe(model: FittedModel, shots: Shots, rows: Counter[str]) -> Profile:
     """Compares a person with the stage-1 annotators, using draws from their posterior."""
-    panel, posterior = model.panel, posterior_after(shots)
+    panel, posterior = model.panel, model.posterior(shots)
     rng, most_texts = random_stream(panel.seed, "profile"), affordable_texts(len(panel.task.classes), _MOST_TEXTS)
     sample = slice(None, None, 1 + len(panel.reference_items) // most_texts)
     reference = CorpusTexts(model, panel.reference_items[sample]).design
     others = panel.reference_probabilities[:, sample]
     draws = rng.multivariate_normal(posterior.mean, posterior.covariance, _DRAWS, method="cholesky")
-    class_rates = np.array([to_probabilities(reference.at(draw)).mean(axis=0) for draw in draws])
+    class_rates = np.array([reference.probabilities(draw).mean(axis=0) for draw in draws])
     usual_rates = others.mean(axis=(0, 1), dtype=np.float64)
     yes = 1 if panel.task.binary else int(abs(class_rates.mean(axis=0) - usual_rates).argmax())
     rates = class_rates[:, yes]
@@ -91,7 +90,7 @@ def describe(model: FittedModel, name: str, shots: Shots, rows: Counter[str]) ->
     simulated = draws[: _DRAWS * _FULL_DRAWS_UP_TO_CLASSES // len(panel.task.classes)]
     low, high = np.quantile(rates, [0.05, 0.95]).tolist()
     return Profile(
-        name=name,
+        name=shots.annotator,
         labels=len(shots.labels),
         rows={kind: rows[kind] for kind in ("new", "changed", "known", "blank")},
         positive_class=panel.task.classes[yes],
@@ -108,13 +107,11 @@ def _expected_f1_gain(
     posterior: Posterior, draws: Floats, asked: Design, reference: Design, task: Task, rng: np.random.Generator
 ) -> float:
     """Lets each draw play the person: it answers the next round, and F1 is compared before and after."""
-    root = np.linalg.cholesky(posterior.covariance)
-    # In these terms today's posterior is a standard normal prior.
-    asked, rebased = (Design(texts.at(posterior.mean), texts.basis @ root) for texts in (asked, reference))
+    asked = replace(asked.believing(posterior), slip_shares=None)
     before, gains = posterior.probabilities(reference), []
-    for draw in np.linalg.solve(root, (draws - posterior.mean).T).T:
-        answers = rng.multinomial(1, to_probabilities(asked.at(draw))).argmax(axis=1)
-        after, truth = Posterior.fit(asked, answers).probabilities(rebased), to_probabilities(rebased.at(draw))
+    for draw in draws:
+        answers = rng.multinomial(1, asked.probabilities(draw)).argmax(axis=1)
+        after, truth = Posterior.fit(asked, answers).probabilities(reference), reference.probabilities(draw)
         gains.append(_expected_f1(after, truth, task) - _expected_f1(before, truth, task))
     return max(float(np.mean(gains)), 0.0)
 

@@ -1,6 +1,7 @@
 """Choosing the items that one person should label next."""
 
 import itertools
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -11,8 +12,7 @@ from annoshot.core.seeds import random_stream
 from annoshot.core.texts import canonical
 from annoshot.corpus.sheets import read_answers
 from annoshot.corpus.texts import read_texts
-from annoshot.lightning_modules.adapters.bayes import posterior_after
-from annoshot.lightning_modules.newcomers import place
+from annoshot.lightning_modules.texts import Texts
 from annoshot.onboarding.matching import ItemFinder, group_by_person, text_id
 from annoshot.onboarding.sheets import SHEET_ENDINGS, sheet_bytes
 from annoshot.onboarding.trained_run import TrainedRun, note
@@ -34,6 +34,7 @@ def select_items(
     source: Path | pd.DataFrame | None,
     text_column: str | None,
     id_column: str | None,
+    traits: Mapping[str, object],
 ) -> pd.DataFrame:
     """Writes up to k items that the person has not been given before, and remembers them. It does both or neither."""
     run.check_output(out, source)
@@ -47,8 +48,10 @@ def select_items(
         if "," in name and name not in people:
             raise InputError(f"{name} looks like several people. Run select once for each, or drop the comma.")
         _refuse_to_lose_answers(run, out, people)
-        person = people.get(name, Person(name, run.panel.weights_digest))
+        person = people.get(name, Person(name, run.panel.coordinates_digest))
+        person.traits |= run.panel.traits.find(traits)
         with run.noting_cut_texts():
+            run.newcomers.catch_up(people.values())
             chosen = _choose(run, person, candidates, k)
         person.items += chosen
         table = pd.DataFrame([(item.id, name, item.text) for item in chosen], columns=["item_id", "annotator", "text"])
@@ -91,11 +94,13 @@ def _choose(run: TrainedRun, person: Person, candidates: list[tuple[str, str]], 
         note(f"Chosen from a seeded sample of {most:,}. Texts left out of it", len(unseen) - most)
     rng = random_stream(run.panel.seed, "select", person.name, len(person.items))
     unseen = [unseen[row] for row in rng.permutation(len(unseen))[:most]]
-    coordinates = run.newcomers.coordinates([text for _, text in unseen])
-    posterior = posterior_after(run.newcomers.shots(person))
-    picks = most_informative(posterior, run.panel.prior.design(coordinates), run.model.reference.design, k, rng)
+    strings = [text for _, text in unseen]
+    texts = Texts(run.model, strings, run.newcomers.coordinates(strings))
+    picks = most_informative(
+        run.model.posterior(run.newcomers.shots(person)), texts.design, run.model.reference.design, k, rng
+    )
     chosen = [Item(item_id or text_id(text), text, "sheet") for item_id, text in (unseen[pick] for pick in picks)]
-    place(chosen, coordinates[picks])
+    run.newcomers.place(chosen, texts.coordinates[picks])
     return chosen
 
 

@@ -20,9 +20,12 @@ class TrainedRun:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser()
-        self.model = FittedModel.load(self.folder)
+        self.newcomers = Newcomers(self.folder, FittedModel.load(self.folder))
         self.panel = self.model.panel
-        self.newcomers = Newcomers(self.folder, self.model)
+
+    @property
+    def model(self) -> FittedModel:
+        return self.newcomers.fitted
 
     def newcomer_name(self, typed: str, people: Iterable[str]) -> str:
         """Returns the name as the run knows or will know it, and refuses one that cannot be a newcomer's."""

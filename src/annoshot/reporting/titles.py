@@ -7,6 +7,8 @@ _TITLES = {
     "separate": "One model each",
     "majority_vote": "Majority vote",
     "pooled": "Pooled labels",
+    "annotator_token": "Annotator token",
+    "annotator_embedding": "Annotator embedding",
     "two_stage": "Unadapted",
 }
 

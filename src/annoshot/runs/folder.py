@@ -38,9 +38,9 @@ def read_config(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     return settings, record
 
 
-def stored_fingerprint(folder: Path) -> str | None:
-    """Returns that of the data with which a folder was begun."""
-    return read_config(folder)[1]["data_fingerprint"] if (folder / CONFIG).is_file() else None
+def stored_record(folder: Path) -> dict[str, Any]:
+    """Returns the record of a folder, or nothing if it has not been begun."""
+    return read_config(folder)[1] if (folder / CONFIG).is_file() else {}
 
 
 def refuse_foreign_files(folder: Path, patterns: Iterable[str]) -> None:
@@ -69,9 +69,9 @@ class OutputFolder:
     progress: ClassVar[tuple[str, ...]]
     free_to_change: ClassVar[tuple[str, ...]] = ("out", "data.path", "data.mirror", "tracking.")
 
-    def __init__(self, settings: Schema, fingerprint: str) -> None:
+    def __init__(self, settings: Schema, fingerprint: str, traits_digest: str | None = None) -> None:
         self.path = Path(settings.out)
-        self._schema, self._fingerprint = settings, fingerprint
+        self._schema, self._fingerprint, self._traits_digest = settings, fingerprint, traits_digest
         self._refuse_to_overwrite_input()
         self.record = self._earlier_record()
 
@@ -105,6 +105,8 @@ class OutputFolder:
             "tracking_id": self.tracking_id,
             "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
         }
+        if self._traits_digest:
+            self.record["traits_digest"] = self._traits_digest
         content = asdict(self._schema) | {"record": self.record}
         write_text(self.path / CONFIG, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
 
@@ -125,6 +127,11 @@ class OutputFolder:
         refuse_newer_format(self.path, record["format_version"], self.format_version)
         if progress:
             self._refuse_differences(self.path, saved, record["data_fingerprint"])
+            if record.get("traits_digest", self._traits_digest) != self._traits_digest:
+                raise InputError(
+                    f"{self.path} was begun with other traits for the annotators. "
+                    f"Use those to continue it, or start a new {self.kind} with another out."
+                )
         # A command that saved nothing, say for lack of memory, may be tried again with other settings.
         return {} if self._differences(saved, record["data_fingerprint"]) else record
 

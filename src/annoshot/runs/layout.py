@@ -18,6 +18,7 @@ BEST_CHECKPOINT = "best.ckpt"
 LAST_CHECKPOINT = "last.ckpt"
 ADAPTATIONS = "adaptations"
 ANNOTATORS = "annotators"
+TEAM = "team.npz"  # In `ANNOTATORS`
 RUN_ENTRIES = (
     CONFIG,
     ALIASES,
@@ -37,20 +38,22 @@ GRID = "grid.json"
 CORPUS = "corpus"
 FITS = "fits"
 WEIGHTS = "weights.pt"
+BY_HEADS = "by-heads.npy"
 
 # A stream. Each table is a CSV file. A saved strategy's format is in `stream_sim.strategy`, a layer below.
 SEEDS = "seeds"
 STREAM_TABLES = ("summary", "curves", "class_errors")
 
-RUN_FORMAT = 3
-CHECKPOINT_FORMAT = 3
-PANEL_FORMAT = 3
-PERSON_FORMAT = 3
+RUN_FORMAT = 4
+CHECKPOINT_FORMAT = 4
+PANEL_FORMAT = 4
+PERSON_FORMAT = 4
+TEAM_FORMAT = 1
 POOL_FORMAT = 2
 ADAPTATION_FORMAT = 2
 ANNOTATOR_MODEL_FORMAT = 1
 METRICS_FORMAT = 1
-STUDY_FORMAT = 2
+STUDY_FORMAT = 3
 STREAM_FORMAT = 1
 
 

@@ -23,7 +23,7 @@ class Item:
     Attributes:
         source: The `training` corpus, a `sheet` from `select`, or a `file` of their own.
         label: None until they answer.
-        coordinates: The prior's, which spares encoding the text again.
+        coordinates: Those of a text that the panel lacks, which spares encoding it again.
         selection_log_odds: How much an oracle sampler favoured each class in picking it. One number holds for all.
     """
 
@@ -40,12 +40,14 @@ class Person:
     """A newcomer.
 
     Attributes:
-        weights_digest: That of the encoder under which the items' coordinates hold.
+        weights_digest: The panel's `coordinates_digest` under which the items' coordinates hold.
+        traits: Groups that were given for them after training, by trait.
     """
 
     name: str
     weights_digest: str
     items: list[Item] = field(default_factory=list)
+    traits: dict[str, str] = field(default_factory=dict)
 
     @property
     def answered(self) -> list[Item]:
@@ -69,7 +71,8 @@ def load_people(run: Path) -> dict[str, Person]:
             saved = json.loads(path.read_bytes())
             refuse_newer_format(path, saved["format_version"], PERSON_FORMAT)
             upgrade_person(saved)
-            people.append(Person(saved["name"], saved["weights_digest"], [Item(**item) for item in saved["items"]]))
+            items = [Item(**item) for item in saved["items"]]
+            people.append(Person(saved["name"], saved["weights_digest"], items, saved["traits"]))
         except (OSError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"{path} is damaged ({first_line(error)}). Restore it, or delete it and adapt that person again."

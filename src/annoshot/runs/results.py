@@ -14,9 +14,11 @@ from annoshot.core.csv_files import read_csv, write_csv
 from annoshot.core.errors import InputError, first_line, refuse_newer_format
 from annoshot.core.files import write_text
 from annoshot.core.task import Task
+from annoshot.corpus.traits import Traits
 from annoshot.runs.layout import METRICS, METRICS_FORMAT, PREDICTIONS, SHOTS, UNADAPTED
 from annoshot.runs.upgrades import upgrade_metrics
 from annoshot.scoring.constant import always, constant_baseline
+from annoshot.scoring.groups import score_trait_groups
 from annoshot.scoring.scores import score_annotators
 from annoshot.scoring.summary import COVERAGE, SCORES, all_together, pooled_scores, summarise
 
@@ -71,6 +73,7 @@ def save_results(
     shots: pd.DataFrame,
     constant_class: int,
     min_labels: int,
+    traits: Traits,
     facts: dict[str, Any],
 ) -> None:
     """Writes the tables, then scores them as they read back. `metrics.json` comes last and marks the end."""
@@ -87,6 +90,9 @@ def save_results(
 
     described = {"classes": task.classes, "ratings": task.ratings, "constant_class": task.classes[constant_class]}
     metrics = {"format_version": METRICS_FORMAT, **facts, **described, **scores("test"), "validation": scores("val")}
+    metrics["groups"] = score_trait_groups(
+        predictions[predictions["split"] == "test"], len(task.classes), traits.members, min_labels
+    )
     write_text(folder / METRICS, json.dumps(metrics, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,12 @@ import pandas as pd
 from annoshot.core.seeds import random_stream
 from annoshot.core.texts import canonical
 from annoshot.corpus.annotations import Annotations
+from annoshot.corpus.brexit import GROUPS as BREXIT_GROUPS
 from annoshot.corpus.labels import is_number
 from annoshot.runs.layout import PANEL
+from annoshot.settings import Settings
 
+AnySettings = TypeVar("AnySettings", bound=Settings)
 _FORMAT_1_STUDY_PANEL = "frozen.npz"
 
 
@@ -23,6 +26,28 @@ def upgrade_config(settings: dict[str, Any], record: dict[str, Any]) -> None:
         settings.setdefault("adapt.forgetting", "none")
     if record["kind"] == "study" and record["format_version"] == 1:
         record |= {"oracle_samplers": ["balanced"], "encoder_adapters": ["finetune"]}
+    if record["kind"] in ("run", "study") and "model.keep_heads" not in settings:
+        record["begun_without_team"] = True
+        settings |= {"model.heads": settings.get("model.heads", "linear"), "model.keep_heads": True}
+
+
+def upgrade_checkpoint_settings(saved: dict[str, Any]) -> dict[str, Any]:
+    """Before format 4, the default heads treated ratings as classes."""
+    return {"model.heads": "linear"} | saved
+
+
+def with_heads_as_begun(settings: AnySettings, record: dict[str, Any], resumed: dict[str, Any]) -> AnySettings:
+    """Returns settings under which an earlier release's heads carry on.
+
+    Args:
+        settings: As they were given.
+        record: That of their folder, if it has one.
+        resumed: The settings in the checkpoint that they name, if any.
+    """
+    model, own_folder = settings.model, record.get("begun_without_team", False)
+    if model.heads == "auto" and (own_folder or (resumed and "model.keep_heads" not in resumed)):
+        model = replace(model, heads="linear")
+    return replace(settings, model=replace(model, keep_heads=model.keep_heads or own_folder))
 
 
 def ran_to_the_end(metrics: dict[str, Any], settings: dict[str, Any]) -> bool:
@@ -33,7 +58,7 @@ def ran_to_the_end(metrics: dict[str, Any], settings: dict[str, Any]) -> bool:
 
 def upgrade_metrics(metrics: dict[str, Any]) -> None:
     """Release 0.1.0 knew only two classes and averaged everyone. Neither it nor 0.2.0 said whom an average covers."""
-    for key, value in {"classes": ["0", "1"], "ratings": [], "constant_class": "1"}.items():
+    for key, value in {"classes": ["0", "1"], "ratings": [], "constant_class": "1", "groups": []}.items():
         metrics.setdefault(key, value)
     for split in (metrics, metrics["validation"]):
         for summary in (split, *split["baselines"].values()):
@@ -45,11 +70,26 @@ def upgrade_metrics(metrics: dict[str, Any]) -> None:
 
 
 def with_stored_splits(annotations: Annotations, fingerprint: str | None) -> Annotations:
-    """Returns the corpus with the splits that release 0.2.0 drew, if the stored fingerprint is of those.
+    """Returns the corpus with the splits that an earlier release made, if the stored fingerprint is of those."""
+    if fingerprint in (None, annotations.fingerprint):
+        return annotations
+    moved = _with_copies_moved(annotations)
+    return next((old for old in (moved, _with_shuffled_splits(moved)) if old.fingerprint == fingerprint), annotations)
 
-    That release shuffled all the texts, where today each text draws its own split.
-    """
-    if not annotations.drawn_splits or fingerprint in (None, annotations.fingerprint):
+
+def _with_copies_moved(annotations: Annotations) -> Annotations:
+    """Before 0.4.0, an item whose text is also in a later split was moved there."""
+    if annotations.copies is None:
+        return annotations
+    labels, items = annotations.labels, annotations.items.rename(columns={"id": "item_id"})
+    rows = labels.join(items, on="item").assign(annotator=np.take(annotations.annotators, labels["annotator"]))
+    moved = Annotations.from_frame(pd.concat([rows, annotations.copies], ignore_index=True), annotations.classes)
+    return replace(annotations, items=moved.items, labels=moved.labels, annotators=moved.annotators, copies=None)
+
+
+def _with_shuffled_splits(annotations: Annotations) -> Annotations:
+    """Release 0.2.0 shuffled all the texts, where today each text draws its own split."""
+    if not annotations.drawn_splits:
         return annotations
     items = annotations.items.copy()
     drawn_from = items["split"].isin(["train", *annotations.drawn_splits])
@@ -58,8 +98,7 @@ def with_stored_splits(annotations: Annotations, fingerprint: str | None) -> Ann
     place = random_stream(annotations.split_seed, "split").permutation(len(distinct))[text_number]
     splits = np.select([place < tenth, place < 2 * tenth], ["test", "val"], "train")
     items.loc[drawn_from, "split"] = np.where(np.isin(splits, annotations.drawn_splits), splits, "train")
-    shuffled = replace(annotations, items=items)
-    return shuffled if shuffled.fingerprint == fingerprint else annotations
+    return replace(annotations, items=items)
 
 
 def upgrade_heads(weights: dict[str, Any], prefix: str) -> None:
@@ -77,7 +116,8 @@ def upgrade_moments(optimizer_state: dict[str, Any], embedding_shape: tuple[int,
 
 
 def upgrade_person(saved: dict[str, Any]) -> None:
-    """Formats 1 and 2 did not tell a sheet's items from those of a person's own file."""
+    """Formats 1 and 2 did not tell a sheet's items from those of a person's own file, and only 4 has traits."""
+    saved.setdefault("traits", {})
     if saved["format_version"] < 3:
         saved["weights_digest"] = saved.pop("origin")
         for item in saved["items"]:
@@ -109,6 +149,10 @@ def upgrade_panel(fields: dict[str, Any], version: int) -> None:
             },
             "adapt.method": "bayes",  # These releases kept no fine-tuned weights, and served every run by `bayes`.
         }
+    if version <= 3:
+        fields["coordinates"] = fields["coordinates"].reshape(len(fields["coordinates"]), -1)
+        for name in ("weights", "bias", "intercept_scale", "pivot"):
+            fields[f"projection.{name}"] = fields.pop(f"prior.{name}")
 
 
 def _class_labels(classes: list[str]) -> list[list[str]]:
@@ -142,7 +186,8 @@ def format_1_study_panel(fit_folder: Path) -> dict[str, Any] | None:
         return None
     with np.load(fit_folder / _FORMAT_1_STUDY_PANEL) as archive:
         arrays = dict(archive)
-    return {"intercept_scale": arrays.pop("lean")} | arrays
+    coordinates = arrays["coordinates"].reshape(len(arrays["coordinates"]), -1)
+    return {"intercept_scale": arrays.pop("lean")} | arrays | {"coordinates": coordinates}
 
 
 def has_calibrated_weights(fit_folder: Path) -> bool:
@@ -151,6 +196,8 @@ def has_calibrated_weights(fit_folder: Path) -> bool:
 
 
 def upgrade_study_corpus(described: dict[str, Any]) -> None:
-    """A study of format 1 kept only the text fields of its corpus's layout."""
+    """A study of format 1 kept only the text fields of its corpus's layout. Before format 3, none kept traits."""
+    is_brexit = described["public_names"] and set(described["annotators"]) == set(BREXIT_GROUPS)
+    described.setdefault("traits", {"groups": {"group": BREXIT_GROUPS} if is_brexit else {}})
     if "layout" not in described:
         described["layout"] = {"text_fields": described.pop("text_fields")}

@@ -1,5 +1,7 @@
 """The bootstrap. Every model gets the same resamples, so differences are paired."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -7,7 +9,8 @@ from scipy import sparse
 
 from annoshot.core.arrays import Floats
 from annoshot.core.seeds import random_stream
-from annoshot.scoring.scores import f1_by_class, mean_of_defined, scored_classes
+from annoshot.core.task import class_probabilities
+from annoshot.scoring.scores import f1_by_class, label_losses, mean_of_defined, scored_classes
 
 RESAMPLES = 1000
 _RESAMPLES_AT_ONCE = 100
@@ -23,29 +26,46 @@ class Resampler:
     """Draws the resamples of these items once."""
 
     def __init__(self, items: "pd.Index", classes: int) -> None:
-        self._items, self._scored = items, scored_classes(classes)
+        self._items, self._classes = items, classes
         self._weights = resample_weights(len(items))
 
-    def f1(self, predictions: pd.DataFrame, groups: "pd.Index") -> Floats:
+    def f1(
+        self, predictions: pd.DataFrame, groups: "pd.Index", macro: bool = False, of_the_rest: bool = False
+    ) -> Floats:
         """Returns shape (groups, 1 + RESAMPLES): each one's F1 on the items as they are, then on each resample.
 
         Args:
             predictions: Columns `group`, `item`, `label` and `prediction`.
             groups: Distinct values of `group`, such as one for each annotator under each model.
+            macro: Average over both of two classes too.
+            of_the_rest: Give each group the F1 of all the other groups together.
         """
         predictions = predictions[predictions["group"].isin(groups)]
-        rows = groups.get_indexer(pd.Index(predictions["group"]))
-        columns = self._items.get_indexer(pd.Index(predictions["item"]))
-
-        def by_item(counts: NDArray[np.float32]) -> sparse.csr_array:
-            """Returns a row for each class and group, so that one product with the weights sums every resample."""
-            shape = len(groups), len(self._items)
-            return sparse.vstack([sparse.csr_array((own, (rows, columns)), shape) for own in counts], format="csr")
-
-        labelled = (predictions["label"].to_numpy() == self._scored[:, None]).astype(np.float32)
-        predicted = (predictions["prediction"].to_numpy() == self._scored[:, None]).astype(np.float32)
-        hits, totals, scores = by_item(labelled * predicted), by_item(labelled + predicted), []
+        scored = np.arange(self._classes) if macro else scored_classes(self._classes)
+        labelled, predicted = (predictions[name].to_numpy() == scored[:, None] for name in ("label", "prediction"))
+        sums = [self._by_item(predictions, groups, own) for own in (labelled & predicted, 1 * labelled + predicted)]
+        scores = []
         for weights in np.array_split(self._weights, RESAMPLES // _RESAMPLES_AT_ONCE, axis=1):
-            by_class = f1_by_class(hits @ weights, totals @ weights)
-            scores.append(mean_of_defined(by_class.reshape(len(self._scored), len(groups), weights.shape[1]), axis=0))
+            counts = np.array([(own @ weights).reshape(len(scored), len(groups), weights.shape[1]) for own in sums])
+            hits, totals = counts.sum(axis=2, keepdims=True) - counts if of_the_rest else counts
+            scores.append(mean_of_defined(f1_by_class(hits, totals), axis=0))
         return np.hstack(scores)
+
+    def log_loss(self, predictions: pd.DataFrame, groups: "pd.Index") -> Floats:
+        """Does what `f1` does, for predictions that have the probabilities of a `Task.table`."""
+        predictions = predictions[predictions["group"].isin(groups)]
+        losses = label_losses(class_probabilities(predictions), predictions["label"].to_numpy())
+        sums = self._by_item(predictions, groups, np.vstack([losses, np.ones(len(losses))])) @ self._weights
+        total, count = np.split(sums.astype(np.float64), 2)
+        return np.asarray(total / np.where(count > 0, count, np.nan))
+
+    def _by_item(self, predictions: pd.DataFrame, groups: "pd.Index", values: NDArray[Any]) -> sparse.csr_array:
+        """Returns a row for each row of values and each group, so that one product with the weights sums them."""
+        places = (
+            groups.get_indexer(pd.Index(predictions["group"])),
+            self._items.get_indexer(pd.Index(predictions["item"])),
+        )
+        shape = len(groups), len(self._items)
+        return sparse.vstack(
+            [sparse.csr_array((own, places), shape) for own in values.astype(np.float32)], format="csr"
+        )

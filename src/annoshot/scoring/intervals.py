@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from annoshot.core.arrays import Floats
-from annoshot.core.console import signed
+from annoshot.core.console import number, signed
 
 
 class Interval(NamedTuple):
@@ -34,6 +34,10 @@ class Interval(NamedTuple):
             return cls(mean, np.nan, np.nan)
         margin = float(stdtrit(len(sample) - 1, 0.975) * sample.std(ddof=1) / np.sqrt(len(sample)))
         return cls(mean, mean - margin, mean + margin)
+
+    def level(self) -> str:
+        """Returns it without signs, as suits a score."""
+        return number(self.estimate) if np.isnan(self.low) else f"{self.estimate:.3f} [{self.low:.3f}, {self.high:.3f}]"
 
     def text(self, digits: int = 3) -> str:
         """Returns it with signs, as suits a difference."""

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from annoshot.core.arrays import Floats, Indices, count_pairs
+from annoshot.core.arrays import Floats, Indices, count_pairs, sums_by
 from annoshot.core.task import class_probabilities
 
 _EPSILON = np.finfo(np.float64).eps
@@ -72,6 +72,25 @@ class Outcomes:
         """Returns each group's sum of a value for each label."""
         return np.bincount(self.group, values, self.shape[0]).astype(float)
 
+    @cached_property
+    def own_item(self) -> Indices:
+        """Each label's item, numbered so that each group has its own."""
+        assert self.item is not None
+        return pd.factorize(self.item * self.shape[0] + self.group)[0]
+
+    @cached_property
+    def shares(self) -> tuple[Floats, Floats]:
+        """Shape (own items, classes): the shares of the labels, and the mean of the predicted probabilities."""
+        item, classes = self.own_item, self.shape[1]
+        counts = count_pairs(item, self.label, (item.max(initial=-1) + 1, classes))
+        sizes = counts.sum(axis=1, keepdims=True)
+        return counts / sizes, sums_by(item, self.probabilities, len(sizes)) / sizes
+
+    def over_items(self, values: Floats) -> Floats:
+        """Returns each group's mean over its items, of the mean within an item of a value for each label."""
+        weights = 1 / np.bincount(self.own_item)[self.own_item]
+        return self.sums(weights * values) / self.sums(weights)
+
 
 Measure = Callable[[Outcomes], Floats]
 
@@ -108,8 +127,7 @@ def macro_auc(outcomes: Outcomes) -> Floats:
 
 
 def log_loss(outcomes: Outcomes) -> Floats:
-    likelihood = outcomes.probabilities[np.arange(len(outcomes.label)), outcomes.label]
-    return outcomes.sums(-np.log(likelihood.clip(_EPSILON, 1 - _EPSILON))) / outcomes.sizes
+    return outcomes.sums(label_losses(outcomes.probabilities, outcomes.label)) / outcomes.sizes
 
 
 def mae(outcomes: Outcomes) -> Floats:
@@ -118,12 +136,33 @@ def mae(outcomes: Outcomes) -> Floats:
 
 
 def soft_cross_entropy(outcomes: Outcomes) -> Floats:
-    """LeWiDi's score: over items, of their annotators' mean prediction against the shares of their labels."""
-    assert outcomes.item is not None
-    item = pd.factorize(outcomes.item * outcomes.shape[0] + outcomes.group)[0]  # Each group has its own items.
-    shares = pd.DataFrame(outcomes.probabilities).groupby(item).mean().to_numpy()
-    weights = 1 / np.bincount(item)[item]
-    return outcomes.sums(-weights * np.log(shares[item, outcomes.label].clip(_EPSILON))) / outcomes.sums(weights)
+    """LeWiDi 2023's soft score: of an item's mean prediction against the shares of its labels."""
+    return outcomes.over_items(-np.log(outcomes.shares[1][outcomes.own_item, outcomes.label].clip(_EPSILON)))
+
+
+def majority_f1(outcomes: Outcomes) -> Floats:
+    """LeWiDi 2023's hard score: micro-F1 for each item's majority label. A tie counts as if broken at random."""
+    given, predicted = outcomes.shares
+    leading = given == given.max(axis=1, keepdims=True)
+    right = leading[np.arange(len(given)), predicted.argmax(axis=1)] / leading.sum(axis=1)
+    return outcomes.over_items(np.where(np.isnan(predicted[:, 0]), np.nan, right)[outcomes.own_item])
+
+
+def soft_distance(outcomes: Outcomes) -> Floats:
+    """LeWiDi 2025's soft score: the Manhattan distance between those shares, or for ratings the Wasserstein one."""
+    gaps = outcomes.shares[0] - outcomes.shares[1]
+    if outcomes.ratings:
+        gaps = gaps.cumsum(axis=1)[:, :-1] * np.diff(outcomes.ratings)
+    return outcomes.over_items(np.abs(gaps).sum(axis=1)[outcomes.own_item])
+
+
+def perspectivist_error(outcomes: Outcomes) -> Floats:
+    """LeWiDi 2025's perspectivist score: the error rate, or the absolute error over the scale's number of points."""
+    if not outcomes.ratings:
+        return outcomes.over_items(1.0 * (outcomes.label != outcomes.prediction))
+    ratings = np.asarray(outcomes.ratings, dtype=float)
+    length = np.ptp(ratings) + np.diff(ratings).min()  # A point that nobody used still counts.
+    return outcomes.over_items(np.abs(ratings[outcomes.label] - ratings[outcomes.prediction]) / length)
 
 
 ANNOTATOR_MEASURES: tuple[Measure, ...] = (f1, macro_f1, precision, recall, mcc, auc, log_loss, mae)
@@ -157,6 +196,10 @@ def scored_classes(count: int) -> Indices:
 def f1_by_class(hits: ArrayLike, labelled_and_predicted: ArrayLike) -> Floats:
     """Returns F1 from the counts of right predictions, and of labels and predictions together."""
     return _ratio(2 * np.asarray(hits), labelled_and_predicted)
+
+
+def label_losses(probabilities: Floats, labels: Indices) -> Floats:
+    return np.asarray(-np.log(probabilities[np.arange(len(labels)), labels].clip(_EPSILON, 1 - _EPSILON)))
 
 
 def mean_of_defined(scores: Floats, axis: int = 1) -> Floats:

@@ -46,12 +46,17 @@ SCORES = {
     "disparity": Score("Disparity", "Disparity", scores.f1, "std"),
     "mae": Score("Mean absolute error", "MAE", scores.mae),
     "macro_f1": Score("Macro-F1", "Macro-F1", scores.macro_f1),
+    "macro_f1_pooled": Score("Macro-F1, all labels", "Pooled macro-F1", scores.macro_f1, "pooled"),
     "precision": Score("Precision", "Precision", scores.precision),
     "recall": Score("Recall", "Recall", scores.recall),
     "mcc": Score("MCC", "MCC", scores.mcc),
     "auc": Score("AUC", "AUC", scores.auc),
     "log_loss": Score("Log loss", "Log loss", scores.log_loss),
+    "log_loss_pooled": Score("Log loss, all labels", "Pooled log loss", scores.log_loss, "pooled"),
     "soft_cross_entropy": Score("Soft cross-entropy", "Soft CE", scores.soft_cross_entropy, "pooled"),
+    "majority_f1": Score("Majority micro-F1", "Majority F1", scores.majority_f1, "pooled"),
+    "soft_distance": Score("Soft distance", "Soft distance", scores.soft_distance, "pooled"),
+    "perspectivist_error": Score("Perspectivist error", "Persp. error", scores.perspectivist_error, "pooled"),
 }
 # How many annotators have labels in the split, and how many of them are in `f1_overall`
 COVERAGE = ("annotators_scored", "annotators_averaged")

@@ -33,7 +33,15 @@ LIMITS = ("trainer.max_steps", "trainer.max_time", "trainer.max_time.")
 class ModelSettings:
     encoder: str = setting("FacebookAI/roberta-base", "A Hugging Face name or folder")
     pooling: str = setting("mean", "Which tokens represent a text", choices=("mean", "first"))
-    heads: str = setting("linear", "Each annotator's classifier", choices=("linear",), extensible=True)
+    heads: str = setting(
+        "auto",
+        "Each annotator's classifier in stage 1; auto keeps the order of ratings, and linear treats them as classes",
+        choices=("auto", "linear"),
+        extensible=True,
+    )
+    keep_heads: bool = setting(
+        False, "Predict stage-1 annotators by their heads alone, as the paper does; your own heads always are"
+    )
     max_tokens: int = setting(512, "Longer texts are cut here, or at the encoder's limit", at_least=8)
     dropout: float | None = setting(None, "Unset keeps the encoder's own", at_least=0, at_most=0.9)
     decision: str = setting(
@@ -49,7 +57,7 @@ class Stage1Settings:
         None, "Who is learnt in stage 1; the rest are held out", replaced_by=["stage1.budget"]
     )
     budget: float = setting(0.5, "The share of annotators to draw if none are named", above=0, at_most=1)
-    epochs: int = setting(4, "Passes over the training texts", at_least=1)
+    epochs: int = setting(4, "Passes over the training texts; 0 leaves the encoder frozen", at_least=0)
     members: int = setting(1, "Encoders to train and average, side by side on several devices", at_least=1, at_most=16)
     batch_size: int | None = setting(
         BASE_BATCH_SIZE,
@@ -96,7 +104,7 @@ def usual_batch_size(texts: int) -> int:
 class AdaptSettings:
     method: str = setting(
         "bayes",
-        "Update a small posterior over frozen features, or train all weights as the paper does",
+        "Add the labels to the Bayesian model of the whole team, or train all weights as the paper does",
         choices=METHODS,
         extensible=True,
     )
@@ -143,6 +151,7 @@ class TrackingSettings:
     entity: str | None = setting(None, "The W&B team; unset is your default")
     adaptation_runs: bool = setting(True, "Give each adaptation a run in the parent's group")
     real_names: bool = setting(False, "Send your own annotators' names, or a stream's class names, not aliases")
+    traits: bool = setting(False, "Send the scores of each group of at least five annotators, under its traits")
 
 
 @dataclass

@@ -12,7 +12,9 @@ from annoshot.settings.run import (
 from annoshot.settings.schema import setting
 
 ALL_LABELS = 10**9  # As a number of shots
-BASELINES = ("multitask", "separate", "majority_vote", "pooled", "no_stage1", "all_labels")
+USUAL_BASELINES = ("multitask", "separate", "majority_vote", "pooled", "no_stage1", "all_labels")
+# These are trained anew for each subset, and a token costs a pass through the encoder for each label.
+ANNOTATOR_MODELS = ("annotator_token", "annotator_embedding")
 
 
 def _axis(meaning: str, *single: str, **rules: Any) -> Any:
@@ -35,7 +37,9 @@ class GridSettings:
     ks: list[int] | None = _axis("Numbers of shots", "adapt.k", at_least=0)
     forgetting: list[str] | None = _axis("Simulated newcomers", "adapt.forgetting", choices=CURVE_NAMES)
     finetune_subsets: int | None = setting(None, "finetune only this many of each budget's subsets", at_least=1)
-    baselines: list[str] | None = setting(list(BASELINES), "Baselines and ablations to train", choices=BASELINES)
+    baselines: list[str] | None = setting(
+        list(USUAL_BASELINES), "Baselines and ablations to train", choices=USUAL_BASELINES + ANNOTATOR_MODELS
+    )
     keep_weights: bool = setting(False, "Keep stage-1 weights, so that finetune cells added later need no new fit")
     engine: str = setting("local", "Worker processes here, or SLURM array jobs", choices=("local", "slurm"))
     workers: int | None = setting(None, "Fits at a time; unset is one a GPU, or as the CPU allows", at_least=1)

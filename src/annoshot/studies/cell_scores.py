@@ -49,20 +49,17 @@ class CellReader:
     def whole_cells(self, cells: Sequence[int]) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Returns everyone's predictions in these cells, with `cell`, `stage` and `source`; and each cell's costs.
 
-        An adapted cell's file holds only the held-out annotators. The others come from its fit's unadapted cell.
+        Where adapting left the stage-1 annotators as they were, they come from the fit's unadapted cell.
         """
         bases = {cell: self._unadapted[cell] for cell in cells}
         files = {cell: self._read(cell) for cell in sorted({*cells, *bases.values()})}
-        parts, costs = {}, {}
-        for base in set(bases.values()):
-            table = files[base][0]
-            trained = self._has_head(base, table["annotator"].to_numpy())
-            parts[base] = table.filter(trained), table.filter(~trained)
-        tables = {}
+        parts, tables, costs = {}, {}, {}
+        for cell, (table, _) in files.items():
+            trained = self._has_head(cell, table["annotator"].to_numpy())
+            parts[cell] = table.filter(trained), table.filter(~trained)
         for cell, base in bases.items():
-            table, facts = files[cell]
-            tables[cell, "mtl", base] = parts[base][0]
-            tables[cell, "fs", cell] = parts[base][1] if cell == base else table
+            source, facts = cell if len(parts[cell][0]) else base, files[cell][1]
+            tables[cell, "mtl", source], tables[cell, "fs", cell] = parts[source][0], parts[cell][1]
             earlier = 0 if cell == base else files[base][1]["labels_used"]
             costs[cell] = {"labels_used": earlier + facts["labels_used"], "seconds": facts["seconds"]}
         return _stacked(tables, "cell", "stage", "source"), pd.DataFrame.from_dict(costs, orient="index", dtype=float)
@@ -87,7 +84,7 @@ class CellReader:
         variant = Variant(*(cell[name] for name in Variant._fields))
         table, facts = self._store.read(cell["fit"], variant)
         expected = self._codes
-        if cell["k"] or cell["model"] == "separate":
+        if (cell["k"] and len(table) != len(expected)) or cell["model"] == "separate":
             trained = self._has_head(number, self._annotator)
             expected = expected[~trained if cell["k"] else trained]
         has_columns = {"item", "annotator", "label", "prediction", "probability"} <= set(table.column_names)

@@ -26,9 +26,11 @@ from annoshot.studies.grid import Branch, Fit, Variant, encoder_adapters
 from annoshot.studies.progress import list_cells
 from annoshot.studies.store import Store
 
+_AXES = 96
 _TIMED_STEPS = 6
 _TIMED_TEXTS = 256
 _BAYES_SECONDS = 0.008  # For one annotator, with saving. It hardly depends on the encoder.
+_TEAM_SECONDS = 5e-5  # For each label in a fit of the team's model, which has about half of them
 _CELL_BYTES = 4096  # A file takes at least a block.
 
 
@@ -103,14 +105,13 @@ def _part(
     fits += sum(fit in finetuned and not (store.folder(fit) / WEIGHTS).exists() for fit in fitted)
     variants = [Variant(*row) for row in left[list(Variant._fields)].itertuples(index=False) if row.k]
     seconds = fits * clock.fit(first) + sum(clock.adapt(own, pools) for own in variants)
-    base = stage1_labels(annotations, model, first.seed)
+    base = stage1_labels(annotations, model, first.seed, tuned=settings.stage1.epochs > 0)
     shots = [pools.sum() if is_oracle(own.sampler) else np.minimum(pools, own.k).sum() for own in branch.variants]
     rows, classes = len(annotations.labels_in("val", "test")), len(annotations.classes)
     heads, reference = len(model.annotators), clock.reference_texts
-    panel = (
-        8 * (classes - 1) * (33 * len(annotations.items) + (33 + heads) * clock.width) + 4 * classes * heads * reference
-    )
-    cell = _CELL_BYTES + 4 * classes * rows * (len(pools) / len(annotations.annotators))
+    numbers = (_AXES + classes) * len(annotations.items) + 2 * (_AXES + heads * classes) * clock.width
+    panel = 4 * (numbers + classes * (heads * reference + rows) + 6 * base)
+    cell = _CELL_BYTES + 4 * classes * rows
     return {
         "model": model.kind,
         "size": model.size,
@@ -139,16 +140,19 @@ class _Clock:
 
     def fit(self, fit: Fit) -> float:
         annotations = self.annotations
-        texts = learnt_labels(annotations, fit.model, fit.seed, "train")["item"].nunique()
-        epoch = texts / self._texts_a_step * self._step + len(annotations.items_in("val")) * self._text
+        items = learnt_labels(annotations, fit.model, fit.seed, "train")["item"]
         epochs = 0 if fit.model.kind == "no_stage1" else self._stage1.epochs
+        if fit.model.kind == "annotator_token":
+            epoch = len(items) / self._texts_a_step * self._step + len(annotations.labels_in("val")) * self._text
+            return epochs * epoch + len(annotations.labels_in("val", "test")) * self._text
+        epoch = items.nunique() / self._texts_a_step * self._step + len(annotations.items_in("val")) * self._text
         return self._stage1.members * (epochs * epoch + len(annotations.items) * self._text)
 
     def adapt(self, variant: Variant, pools: np.ndarray) -> float:
         """An adapter that needs the encoder is taken to cost what `finetune` does."""
         adapt = self._adapt
         if not variant.needs_encoder:
-            return len(pools) * _BAYES_SECONDS
+            return len(pools) * _BAYES_SECONDS + _TEAM_SECONDS * len(self.annotations.labels_in("train")) / 2
         steps = adapt.epochs * np.minimum(pools, variant.k).sum() / self._texts_a_step
         predictions = len(pools) * (2 + adapt.epochs * adapt.select_on_validation) * self.reference_texts
         return self._stage1.members * float(steps * self._step + predictions * self._text)

@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from lightning import Trainer
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
+from annoshot.core.seeds import derive_seed
 from annoshot.corpus.annotations import Annotations
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.datamodules.tokens import TokenTable
@@ -21,10 +23,11 @@ from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.heads import AnnotatorHeads
 from annoshot.lightning_modules.inference import FrozenNetwork
 from annoshot.lightning_modules.network import AnnotatorNetwork, restore
-from annoshot.lightning_modules.stage1 import encode_corpus, finish_stage1, inherited_adapt_settings
+from annoshot.lightning_modules.stage1 import calibrated_heads, encode_corpus, finish_stage1, inherited_adapt_settings
 from annoshot.lightning_modules.trainer import build_trainer, quiet_lightning
 from annoshot.settings import Settings
-from annoshot.studies.baselines import training_view
+from annoshot.studies.annotator_models import AnnotatorTokens, EmbeddingHeads
+from annoshot.studies.baselines import learnt_labels, training_view
 from annoshot.studies.grid import Fit, Variant
 
 
@@ -70,7 +73,14 @@ class Fitter:
     def data(self, fit: Fit) -> AnnotatorDataModule:
         view, names = training_view(self.annotations, fit.model, fit.seed)
         stage1 = replace(self._settings.stage1, annotators=names, **fit.rates._asdict())
-        data = AnnotatorDataModule(replace(self._settings, seed=fit.seed, stage1=stage1), view, self.tokens)
+        model = self._settings.model
+        if fit.model.kind not in ("two_stage", "no_stage1"):
+            model = replace(model, keep_heads=True)
+        if fit.model.kind == "annotator_embedding":
+            model = replace(model, heads=f"{EmbeddingHeads.__module__}:{EmbeddingHeads.__name__}")
+        data = AnnotatorDataModule(
+            replace(self._settings, seed=fit.seed, stage1=stage1, model=model), view, self.tokens
+        )
         if fit.model.kind == "no_stage1":
             data.stage1, data.held_out = np.arange(0), np.arange(len(view.annotators))
         return data
@@ -80,9 +90,9 @@ class Fitter:
         return MultiTaskModule(data.settings, data, self._working.train()).to(self.device)
 
     @quiet_lightning()
-    def fit(self, data: AnnotatorDataModule) -> tuple[MultiTaskModule, float]:
+    def fit(self, module: MultiTaskModule) -> tuple[MultiTaskModule, float]:
         """Returns the module at its best epoch, and its validation score, for which higher is better."""
-        module, best = self.module(data), BestWeights(self._settings.stage1.select_by)
+        best = BestWeights(self._settings.stage1.select_by)
         self._trainer(_StayOnDevice(self.device), callbacks=[best]).fit(module, datamodule=module.data)
         module.trainer = module.data.trainer = None  # The optimiser's memory goes with it.
         module.zero_grad()
@@ -92,17 +102,36 @@ class Fitter:
 
     def train(self, fit: Fit) -> tuple[Fitted, float | None]:
         """Returns all of a fit's members as one model, and their mean validation score."""
-        if fit.model.kind == "no_stage1":
+        if fit.model.kind == "no_stage1" or self._settings.stage1.epochs == 0:
             data = self.data(fit)
-            heads = AnnotatorHeads(1, len(data.task.classes), self._pretrained.width).to(self.device)
-            return self._finish(AnnotatorNetwork(self._pretrained, heads), data, data.settings), None
+            heads = AnnotatorHeads(max(1, len(data.stage1)), len(data.task.classes), self._pretrained.width)
+            network = AnnotatorNetwork(self._pretrained, heads.to(self.device))
+            return self._finish(network, data, data.settings, tuned=False), None
         data, members, scores = self.data(fit), [], []
         for member in range(data.settings.stage1.members):
-            module, score = self.fit(data.for_member(member))
+            module, score = self.fit(self.module(data.for_member(member)))
             members.append(copy.deepcopy(module.network))
             scores.append(score)
         fitted, score = self._finish(ensemble(members), data, data.settings), sum(scores) / len(scores)
         return fitted, score if math.isfinite(score) else None
+
+    def train_with_tokens(self, fit: Fit) -> tuple[pd.DataFrame, float | None]:
+        """Returns the `annotator_token` model's validation and test predictions, and its validation score."""
+        learnt = learnt_labels(self.annotations, fit.model, fit.seed, "train", "val")
+        marked = AnnotatorTokens(
+            self.annotations, learnt, self.tokens, self._pretrained, derive_seed(fit.seed, "tokens")
+        )
+        stage1 = replace(self._settings.stage1, annotators=[self.annotations.annotators[0]], **fit.rates._asdict())
+        data = AnnotatorDataModule(replace(self._settings, seed=fit.seed, stage1=stage1), marked.corpus, marked.tokens)
+        module, score = self.fit(MultiTaskModule(data.settings, data, marked.encoder).to(self.device))
+        network, scored = (
+            FrozenNetwork(module.network, self.tokens.tokenizer, self.precision),
+            marked.corpus.items_in("val", "test"),
+        )
+        features = np.zeros((len(marked.corpus.items), marked.encoder.width), np.float32)
+        features[scored] = network.encode(data.tokens, scored)
+        heads, _ = calibrated_heads(network, data, features, stage1.calibrate)
+        return marked.predictions(data.task, heads.probabilities(features)), score if math.isfinite(score) else None
 
     def from_weights(self, fit: Fit, weights: dict[str, torch.Tensor], are_calibrated: bool) -> Fitted:
         """Returns what `train` did, given the weights of its network."""
@@ -112,12 +141,14 @@ class Fitter:
         network.load_state_dict(weights)
         if are_calibrated:
             settings = replace(settings, stage1=replace(settings.stage1, calibrate=False))
-        return self._finish(network, module.data, settings)
+        return self._finish(network, module.data, settings, tuned=settings.stage1.epochs > 0)
 
-    def _finish(self, network: AnnotatorNetwork, data: AnnotatorDataModule, settings: Settings) -> Fitted:
+    def _finish(
+        self, network: AnnotatorNetwork, data: AnnotatorDataModule, settings: Settings, tuned: bool = True
+    ) -> Fitted:
         spare = self._working if network.encoder.width == self._working.width else None
         frozen = FrozenNetwork(network, self.tokens.tokenizer, self.precision, spare)
-        return Fitted(finish_stage1(frozen, data, settings, encode_corpus(frozen, data)), data)
+        return Fitted(finish_stage1(frozen, data, settings, encode_corpus(frozen, data), tuned), data)
 
     @quiet_lightning()
     def _trainer(self, strategy: Any, **managed: Any) -> Trainer:

@@ -17,7 +17,7 @@ from annoshot.corpus.subsets import choose_stage1, subset_size, trainable
 from annoshot.lightning_modules.adapters.contract import load_adapter
 from annoshot.samplers.registry import is_oracle
 from annoshot.settings import StudySettings
-from annoshot.settings.study import ALL_LABELS
+from annoshot.settings.study import ALL_LABELS, ANNOTATOR_MODELS
 
 MAX_CELLS = 1_000_000
 
@@ -65,16 +65,18 @@ class Model:
         kind: `two_stage`, or a baseline.
         size: How many annotators' worth of labels it reads.
         annotators: Whose, for the kinds that do not read everyone's.
+        shots: For `ANNOTATOR_MODELS`, how many labels it also reads from each of the others.
     """
 
     kind: str
     size: int
     annotators: tuple[int, ...] = ()
+    shots: int = 0
 
     @property
     def name(self) -> str:
         whose = f"-{hashlib.sha256(repr(self.annotators).encode()).hexdigest()[:10]}" if self.annotators else ""
-        return f"{self.kind}-{self.size}{whose}"
+        return f"{self.kind}-{self.size}{whose}" + (f"-{self.shots}" if self.shots else "")
 
 
 @dataclass(frozen=True)
@@ -137,12 +139,23 @@ def expand(settings: StudySettings, annotations: Annotations) -> list[Branch]:
         *(Model("multitask", size) for size in sorted({*subsets, len(able)})),
         *(Model("separate", 1, (annotator,)) for annotator in validated),
         *(Model(kind, len(able)) for kind in ("majority_vote", "pooled")),
+        *(
+            Model(kind, size, annotators, usual_k(ks))
+            for kind in ANNOTATOR_MODELS
+            for size, drawn in subsets.items()
+            for annotators in drawn
+        ),
     ]
     branches += [Branch(model, seeds, candidates) for model in models if model.kind in baselines]
     if "no_stage1" in baselines and ks:
         unaided = tuple(Variant(method, "random", k) for method in methods for k in ks)
         branches.append(Branch(Model("no_stage1", 0), seeds, (Rates(stage1.lr, stage1.weight_decay),), unaided))
     return branches
+
+
+def usual_k(ks: list[int]) -> int:
+    """Returns the paper's smallest number of shots if it is among these, and else the smallest."""
+    return 16 if 16 in ks else min(ks, default=0)
 
 
 def _subsets(

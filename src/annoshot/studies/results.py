@@ -33,7 +33,7 @@ class StudyResults:
             `done` have `labels_used`, `SCORES` and `COVERAGE`.
         setups: Those averaged over subsets and seeds, by `by_setup`.
         annotators: A row for each annotator in each finished cell who has enough test labels. `source` is the
-            cell that holds their predictions: stage 1's, unless they were adapted.
+            cell that holds their predictions: stage 1's, unless adapting changed them.
         failures: What went wrong, by the file that has the details.
     """
 
@@ -125,6 +125,11 @@ class StudyResults:
     def test_predictions(self, cells: "pd.Series[int] | list[int]") -> pd.DataFrame:
         """Returns the test rows that these cells hold themselves, with a `source` column."""
         table = self._reader.own_rows(cells)
+        return table[table["item"].isin(self.annotations.items_in("test"))]
+
+    def whole_test_predictions(self, cells: "pd.Series[int]") -> pd.DataFrame:
+        """Returns everyone's test rows in these cells, with a `cell` column."""
+        table = self._reader.whole_cells(cells.tolist())[0]
         return table[table["item"].isin(self.annotations.items_in("test"))]
 
 

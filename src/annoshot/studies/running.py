@@ -19,9 +19,9 @@ from annoshot.datamodules.tokens import load_tokenizer
 from annoshot.lightning_modules.encoder import TextEncoder
 from annoshot.lightning_modules.heads import load_heads
 from annoshot.lightning_modules.trainer import build_trainer, check_trainer_settings, quiet_lightning
-from annoshot.runs.folder import stored_fingerprint
+from annoshot.runs.folder import stored_record
 from annoshot.runs.layout import FITS, WEIGHTS
-from annoshot.runs.upgrades import with_stored_splits
+from annoshot.runs.upgrades import with_heads_as_begun, with_stored_splits
 from annoshot.settings import StudySettings
 from annoshot.studies.engines import Engine, LocalEngine, SlurmEngine, worker_devices
 from annoshot.studies.estimate import Estimate, duration, estimate
@@ -48,11 +48,14 @@ class Study:
         check_trainer_settings(settings.trainer)
         load_heads(settings.model.heads)
         self._declared = {"oracle_samplers": oracle_samplers(settings), "encoder_adapters": encoder_adapters(settings)}
-        corpus = read_corpus(settings.data, annotations)
-        self._settings, self._annotations = settings, with_stored_splits(corpus, stored_fingerprint(Path(settings.out)))
+        record = stored_record(Path(settings.out))
+        self._settings = settings = with_heads_as_begun(settings, record, {})
+        self._annotations = corpus = with_stored_splits(
+            read_corpus(settings.data, annotations), record.get("data_fingerprint")
+        )
         check_splits(self._annotations)
         self._branches, self._store = expand(settings, self._annotations), Store(Path(settings.out))
-        self._folder = StudyFolder(settings, self._annotations.fingerprint)
+        self._folder = StudyFolder(settings, corpus.fingerprint, corpus.traits.digest(corpus.annotators))
         load_tokenizer(settings.model.encoder, settings.model.max_tokens)
         weights = sum(part.nbytes for part in TextEncoder.from_pretrained(settings.model).parameters())
         self._engine: Engine

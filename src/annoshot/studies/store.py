@@ -16,6 +16,7 @@ from annoshot.core.errors import InputError, first_line
 from annoshot.core.files import atomic_write, write_text
 from annoshot.corpus.annotations import Annotations
 from annoshot.corpus.layout import Layout
+from annoshot.corpus.traits import Traits
 from annoshot.runs.folder import OutputFolder
 from annoshot.runs.layout import CORPUS, FITS, GRID, STUDY_FORMAT
 from annoshot.runs.upgrades import upgrade_study_corpus
@@ -61,7 +62,8 @@ class Store:
         for name in ("items", "labels"):
             with atomic_write(self.root / CORPUS / f"{name}.parquet") as file:
                 described.pop(name).to_parquet(file, index=False, compression="zstd")
-        write_text(self.root / CORPUS / "names.json", json.dumps(described | {"layout": annotations.layout.to_json()}))
+        described |= {"layout": annotations.layout.to_json(), "traits": asdict(annotations.traits), "copies": None}
+        write_text(self.root / CORPUS / "names.json", json.dumps(described))
         write_text(self.root / GRID, json.dumps([asdict(branch) for branch in branches]))
 
     @cached_property
@@ -71,12 +73,14 @@ class Store:
         upgrade_study_corpus(described)
         described |= {name: pd.read_parquet(folder / f"{name}.parquet") for name in ("items", "labels")}
         described |= {name: tuple(value) for name, value in described.items() if isinstance(value, list)}
-        return Annotations(**described | {"layout": Layout.from_json(described["layout"])})
+        return Annotations(
+            **described | {"layout": Layout.from_json(described["layout"]), "traits": Traits(**described["traits"])}
+        )
 
     def branches(self) -> list[Branch]:
         return [
             Branch(
-                Model(saved["model"]["kind"], saved["model"]["size"], tuple(saved["model"]["annotators"])),
+                Model(**saved["model"] | {"annotators": tuple(saved["model"]["annotators"])}),
                 tuple(saved["seeds"]),
                 tuple(Rates(*rates) for rates in saved["candidates"]),
                 tuple(Variant(*variant) for variant in saved["variants"]),

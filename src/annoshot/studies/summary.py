@@ -10,6 +10,7 @@ from annoshot.core.console import new_table, number, say
 from annoshot.core.json_values import json_ready
 from annoshot.reporting.titles import title
 from annoshot.scoring.summary import COVERAGE, SCORES
+from annoshot.settings.study import ANNOTATOR_MODELS
 from annoshot.studies.results import StudyResults
 from annoshot.studies.setups import few_shot, where, with_k_as_text
 from annoshot.tracking.relay import Relay
@@ -26,7 +27,7 @@ def show_summary(results: StudyResults) -> None:
     table = new_table("Test split", "Annotators", "Labels", *(SCORES[key].heading for key in scores))
     for row in shown.to_dict("records"):
         name = Text(title(row["model"], row["method"], row["sampler"], row["k"]))
-        size = str(row["size"]) if row["model"] == "two_stage" else "all"
+        size = str(row["size"]) if row["model"] in ("two_stage", *ANNOTATOR_MODELS) else "all"
         table.add_row(name, size, f"{row['labels_used']:,.0f}", *(number(row[key]) for key in scores))
     rich.get_console().print(table)
     if results.coverage_note:

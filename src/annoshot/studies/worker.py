@@ -7,18 +7,20 @@ from pathlib import Path
 from typing import NoReturn
 
 import filelock
+import numpy as np
 import pandas as pd
 import torch
 from transformers.utils.logging import disable_progress_bar
 
 from annoshot.core.errors import InputError, first_line
 from annoshot.core.files import atomic_write, remove_leftovers, write_text
+from annoshot.core.task import class_probabilities
 from annoshot.datamodules import AnnotatorDataModule
-from annoshot.lightning_modules.evaluation import fewshot_labels, predict_unadapted, with_adaptations
-from annoshot.lightning_modules.fewshot import adapt_annotator
+from annoshot.lightning_modules.evaluation import fewshot_labels, predict_adapted, predict_by_heads, predict_unadapted
+from annoshot.lightning_modules.fewshot import adapt_annotator, with_shots
 from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.memory import release_freed_memory
-from annoshot.runs.layout import LOCK, WEIGHTS
+from annoshot.runs.layout import BY_HEADS, LOCK, WEIGHTS
 from annoshot.runs.panel import Panel
 from annoshot.runs.upgrades import format_1_study_panel, has_calibrated_weights
 from annoshot.settings import StudySettings
@@ -27,7 +29,7 @@ from annoshot.studies.fitting import Fitted, Fitter, with_variant
 from annoshot.studies.grid import UNADAPTED, Fit, Variant
 from annoshot.studies.jobs import Job
 from annoshot.studies.store import Store
-from annoshot.team.prior import Prior
+from annoshot.team.prior import FixedPrior
 
 
 class Worker:
@@ -64,16 +66,25 @@ class Worker:
 
     def _fit(self, fit: Fit) -> float:
         store, annotations, started = self._store, self._fitter.annotations, time.perf_counter()
+        used = stage1_labels(annotations, fit.model, fit.seed, tuned=self._settings.stage1.epochs > 0)
+        if fit.model.kind == "annotator_token":
+            predictions, score = self._fitter.train_with_tokens(fit)
+            seconds = time.perf_counter() - started
+            store.write(fit, UNADAPTED, predictions, labels_used=used, validation_score=score, seconds=seconds)
+            return seconds
         fitted, score = self._fitter.train(fit)
         labels = annotations.labels_in("val", "test")
         if fit.model.kind == "separate":
             labels = labels[labels["annotator"].isin(fit.model.annotators)]
-        asked = labels.assign(annotator=0) if fit.model.kind in ONE_HEAD_FOR_ALL else labels
-        predictions = predict_unadapted(*fitted, asked).assign(annotator=labels["annotator"])
+        by_heads = predict_by_heads(
+            *fitted, labels.assign(annotator=0) if fit.model.kind in ONE_HEAD_FOR_ALL else labels
+        )
+        predictions = predict_unadapted(*fitted, by_heads).assign(annotator=labels["annotator"])
         seconds = time.perf_counter() - started
         if fit.model.kind in ("two_stage", "no_stage1"):
             fitted.model.panel.save(store.folder(fit))
-        used = stage1_labels(annotations, fit.model, fit.seed)
+            with atomic_write(store.folder(fit) / BY_HEADS) as file:
+                np.save(file, class_probabilities(by_heads).astype(np.float32))
         store.write(fit, UNADAPTED, predictions, labels_used=used, validation_score=score, seconds=seconds)
         candidates = self._fits | {fit: fitted}
         best = max(candidates, key=store.validation_score)
@@ -85,9 +96,13 @@ class Worker:
         model, data = self._with_weights(fit) if variant.needs_encoder else self._without_weights(fit)
         model = with_variant(model, fit, variant, data.settings)
         adaptations = {annotator: adapt_annotator(model, data, annotator)[0] for annotator in data.held_out}
-        seconds = time.perf_counter() - started
         unadapted: pd.DataFrame = self._store.read(fit)[0].to_pandas()
-        predictions = with_adaptations(unadapted[unadapted["annotator"].isin(data.held_out)], adaptations)
+        model, stored = with_shots(model, data, adaptations), self._store.folder(fit) / BY_HEADS
+        by_heads = np.load(stored).astype(np.float64) if stored.exists() else class_probabilities(unadapted)
+        predictions = predict_adapted(model, data, unadapted, by_heads, adaptations)
+        if model.joint is None or model.panel.keep_heads:  # The others' predictions are those of the unadapted cell.
+            predictions = predictions[predictions["annotator"].isin(data.held_out)]
+        seconds = time.perf_counter() - started
         used = sum(fewshot_labels(adaptations.values()).values())
         self._store.write(fit, variant, predictions, labels_used=used, seconds=seconds)
         if variant.needs_encoder:
@@ -107,7 +122,7 @@ class Worker:
         if (arrays := format_1_study_panel(folder)) is None:
             return Panel.load(folder)
         coordinates, items = arrays.pop("coordinates"), (data.annotations.items_in("train"), data.reference_items)
-        return Panel(data.task, Prior(**arrays), coordinates, *items, data.settings.adapt, fit.seed)
+        return Panel(data.task, FixedPrior(**arrays), coordinates, *items, data.settings.adapt, fit.seed)
 
     def _with_weights(self, fit: Fit) -> Fitted:
         """Finds the weights in memory or on disk, or else fits them again. They stay on disk until the job ends."""

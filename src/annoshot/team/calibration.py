@@ -31,7 +31,7 @@ class Calibration:
         """
         shifts = np.broadcast_to(np.eye(log_odds.shape[1]), (*log_odds.shape, log_odds.shape[1]))
         basis = _PRIOR_SD * np.concatenate([(log_odds - centres[head])[:, :, None], shifts], axis=2)
-        fitted = _PRIOR_SD * Posterior.fit(Design(log_odds, basis), labels).mean
+        fitted = _PRIOR_SD * Posterior.fit(Design.plain(log_odds, basis), labels).mean
         scale = max(1 + float(fitted[0]), _LOWEST_SCALE)
         return cls(scale, (1 - scale) * centres + fitted[1:])
 
@@ -39,10 +39,9 @@ class Calibration:
 def as_if_unseen(trained_on: Floats, reference: Floats) -> Floats:
     """Returns the log-odds of training texts without the encoder's overconfidence on them.
 
-    Each logit moves halfway to the one that unseen texts have at its rank. The other half is earned:
-    the encoder has seen the stage-1 labels of these texts, and those do tell what a newcomer will say.
+    Each logit becomes the one that unseen texts have at its rank.
     """
     places = (np.argsort(np.argsort(to_logits(trained_on), axis=0, kind="stable"), axis=0) + 0.5) / len(trained_on)
     grid, quantiles = np.linspace(0, 1, len(reference)), np.sort(to_logits(reference), axis=0)
     unseen = np.column_stack([np.interp(own, grid, known) for own, known in zip(places.T, quantiles.T, strict=True)])
-    return (trained_on + from_logits(unseen)) / 2
+    return from_logits(unseen)

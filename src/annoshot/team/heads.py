@@ -8,8 +8,6 @@ import numpy as np
 from annoshot.core.arrays import Features, Floats
 from annoshot.team.odds import to_probabilities
 
-_RIDGE = 1e-3  # As a share of the features' mean sum of squares
-
 
 class TrainedHeads(ABC):
     """Maps features to each annotator's log-odds."""
@@ -33,46 +31,32 @@ class TrainedHeads(ABC):
         """Returns shape (heads, classes - 1), averaged over these texts."""
         return np.array([self.log_odds(features, head).mean(axis=0) for head in range(len(self))])
 
-    def linear(self, features: Features) -> "LinearHeads":
-        """Returns the linear heads that come closest to these on the given texts."""
-        centre = features.mean(axis=0, dtype=np.float64)
-        centred = features - centre
-        squares = centred.T @ centred
-        ridge = _RIDGE * np.trace(squares) / len(squares) + 1e-12
-        projection = np.linalg.solve(squares + ridge * np.eye(len(squares)), centred.T)
-        weights, bias = [], []
-        for head in range(len(self)):
-            log_odds = self.log_odds(features, head)
-            weights.append((projection @ log_odds).T)
-            bias.append(log_odds.mean(axis=0) - weights[-1] @ centre)
-        return LinearHeads(np.array(weights), np.array(bias))
-
 
 @dataclass(frozen=True)
 class LinearHeads(TrainedHeads):
     """Heads that need no torch.
 
     Attributes:
-        weights: Shape (annotators, classes - 1, width).
+        weights: Shape (annotators, outputs, width).
         bias: Shape (annotators, classes - 1).
+        moves: Shape (outputs, classes - 1): how each output moves the log-odds. None if those are the outputs.
     """
 
     weights: Floats
     bias: Floats
+    moves: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.bias)
 
     def log_odds(self, features: Features, head: int = 0) -> Floats:
-        log_odds: Floats = features @ self.weights[head].T + self.bias[head]
-        return log_odds
+        return self._moved(features @ self.weights[head].T, self.bias[head])
 
     def mean(self) -> "LinearHeads":
-        return LinearHeads(self.weights.mean(axis=0, keepdims=True), self.bias.mean(axis=0, keepdims=True))
+        return LinearHeads(self.weights.mean(axis=0, keepdims=True), self.bias.mean(axis=0, keepdims=True), self.moves)
 
     def mean_log_odds(self, features: Features) -> Floats:
-        log_odds: Floats = self.weights @ features.mean(axis=0) + self.bias
-        return log_odds
+        return self._moved(self.weights @ features.mean(axis=0), self.bias)
 
-    def linear(self, features: Features) -> "LinearHeads":
-        return self
+    def _moved(self, outputs: Floats, bias: Floats) -> Floats:
+        return bias + (outputs if self.moves is None else outputs @ self.moves)

@@ -35,11 +35,3 @@ def to_log_probabilities(log_odds: Floats) -> Floats:
 
 def to_probabilities(log_odds: Floats) -> Floats:
     return np.exp(to_log_probabilities(log_odds))
-
-
-def fisher_information(probabilities: Floats) -> Floats:
-    """Returns shape (texts, C - 1, C - 1): how much one label tells about each text's log-odds."""
-    moves = contrasts(probabilities.shape[1])
-    centred = moves - (probabilities @ moves)[:, None]
-    information: Floats = (centred * probabilities[:, :, None]).transpose(0, 2, 1) @ centred
-    return information

@@ -7,9 +7,11 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
+from annoshot.core.json_values import json_ready
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.runs.adaptations import Adaptation
 from annoshot.runs.results import MOST_TRACKED_ANNOTATORS, Results
+from annoshot.scoring.groups import FEWEST_IN_A_TRACKED_GROUP, flat_groups
 from annoshot.settings import Settings
 from annoshot.tracking.privacy import shareable_config
 from annoshot.tracking.relay import Relay
@@ -71,6 +73,11 @@ class WandbTracker(Relay, Logger):
             for baseline, summary in results.metrics["baselines"].items():
                 rows[name][f"f1_{baseline}"] = summary["annotators"][name]["f1"]
         self.table("annotators", list(rows.values()))
+        groups = [group for group in results.metrics["groups"] if group["annotators"] >= FEWEST_IN_A_TRACKED_GROUP]
+        if groups and self._tracking.traits:
+            # A difference from all the others could give away the score of a small group.
+            shown = flat_groups(groups).drop(columns=["f1_gap", "f1_gap_low", "f1_gap_high"])
+            self.table("groups", json_ready(shown.to_dict("records")))
         if self._tracking.adaptation_runs and len(self._aliases) <= MOST_TRACKED_ANNOTATORS:
             for name, adaptation in adaptations.items():
                 self._log_adaptation(self._aliases[name], adaptation, rows.get(name, {}))

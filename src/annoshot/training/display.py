@@ -14,7 +14,14 @@ from annoshot.corpus.annotations import Annotations
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.runs.results import Results
 from annoshot.scoring.summary import ANNOTATOR_HEADINGS
-from annoshot.training.summary import annotator_scores, compared_models, coverage_notes, labels_used, score_titles
+from annoshot.training.summary import (
+    annotator_scores,
+    compared_models,
+    coverage_notes,
+    group_scores,
+    labels_used,
+    score_titles,
+)
 
 _MOST_ANNOTATORS = 30
 
@@ -52,11 +59,14 @@ def show_results(results: Results) -> None:
     metrics, console = results.metrics, rich.get_console()
     console.print(_annotator_table(metrics))
     console.print(_summary_table(metrics))
+    if metrics["groups"]:
+        console.print(_group_table(metrics))
     say(f"Worst annotator: {metrics['worst_annotator'] or 'undefined'}")
     for note in coverage_notes(metrics):
         say(note)
     say(f"Labels used: {labels_used(metrics)}")
-    say(f"Results of epoch {metrics['best_epoch']}, the best on validation, are in {results.folder}")
+    which = f"epoch {metrics['best_epoch']}, the best on validation," if metrics["epochs"] else "the frozen encoder"
+    say(f"Results of {which} are in {results.folder}")
 
 
 class ProgressBar(RichProgressBar):
@@ -92,6 +102,17 @@ def _summary_table(metrics: dict[str, Any]) -> Table:
     for key, title in score_titles(metrics).items():
         table.add_row(title, *(number(model[key], "undefined") for model in models.values()))
     table.rows[0].style = "bold"
+    return table
+
+
+def _group_table(metrics: dict[str, Any]) -> Table:
+    groups = group_scores(metrics)
+    table = new_table(*groups.columns)
+    table.caption = "With 95% intervals over test items."
+    if len(groups) > _MOST_ANNOTATORS:
+        table.caption += f" All {len(groups):,} groups are in metrics.json."
+    for row in groups.head(_MOST_ANNOTATORS).itertuples(index=False):
+        table.add_row(Text(row[0]), *(cell.replace(" [", "\n[").replace(", ", ",") for cell in row[1:]))
     return table
 
 

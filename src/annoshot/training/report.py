@@ -18,10 +18,18 @@ from annoshot.runs.layout import METRICS, REPORT
 from annoshot.runs.results import Results
 from annoshot.scoring.bootstrap import RESAMPLES, Resampler
 from annoshot.scoring.constant import always
+from annoshot.scoring.groups import flat_groups
 from annoshot.scoring.intervals import Interval
 from annoshot.scoring.scores import mean_of_defined
 from annoshot.scoring.summary import ANNOTATOR_HEADINGS
-from annoshot.training.summary import annotator_scores, compared_models, coverage_notes, labels_used, score_titles
+from annoshot.training.summary import (
+    annotator_scores,
+    compared_models,
+    coverage_notes,
+    group_scores,
+    labels_used,
+    score_titles,
+)
 
 _MOST_DRAWN = 40
 
@@ -50,10 +58,11 @@ def run_report(results: Results, settings: dict[str, Any], record: dict[str, Any
         metrics["k"],
         settings["adapt.forgetting"],
     )
+    tuning = f"at epoch {metrics['best_epoch']} of {metrics['epochs']}"
     facts = {
         "Stage 1": f"{len(record['stage1_annotators']):,} {who}: {listing(record['stage1_annotators'])}",
         "Adapting": title("two_stage", *adapting),
-        "Encoder": f"{Path(settings['model.encoder']).name}, at epoch {metrics['best_epoch']} of {metrics['epochs']}",
+        "Encoder": f"{Path(settings['model.encoder']).name}, {tuning if metrics['epochs'] else 'frozen'}",
         "Labels used": labels_used(metrics),
     }
     averaged = annotators.nlargest(len(annotators) - metrics["too_few_labels"], "labels")
@@ -66,6 +75,8 @@ def run_report(results: Results, settings: dict[str, Any], record: dict[str, Any
         Section("Scores", scores),
         Section("Annotators", [_chart(annotators, metrics), _annotator_table(annotators)]),
     ]
+    if metrics["groups"]:
+        sections.append(Section("Groups", [_group_table(metrics)]))
     return write_report(results.folder / REPORT, f"Run: {results.folder.resolve().name}", facts, sections)
 
 
@@ -118,6 +129,14 @@ def _annotator_table(annotators: pd.DataFrame) -> ReportTable:
     }
     shown = annotators[list(counts)].astype(str).rename(columns=counts).assign(**scores)
     return ReportTable("annotators", "Each annotator's test scores.", shown, annotators, name_columns=2)
+
+
+def _group_table(metrics: dict[str, Any]) -> ReportTable:
+    caption = (
+        "F1 and log loss over each group's test labels, and the disparity among its members. The 95% intervals come "
+        "from resampling the test items, so they hold for these people, not for others with the same trait."
+    )
+    return ReportTable("groups", caption, group_scores(metrics), flat_groups(metrics["groups"]))
 
 
 def _chart(annotators: pd.DataFrame, metrics: dict[str, Any]) -> Chart:

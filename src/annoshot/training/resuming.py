@@ -11,7 +11,7 @@ from annoshot.core.files import atomic_write, remove_leftovers
 from annoshot.corpus.annotations import Annotations
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.lightning_modules.checkpoints import read_checkpoint
-from annoshot.runs.folder import OutputFolder, read_config, stored_fingerprint
+from annoshot.runs.folder import OutputFolder, read_config, stored_record
 from annoshot.runs.layout import (
     ADAPTATIONS,
     BEST_CHECKPOINT,
@@ -24,17 +24,20 @@ from annoshot.runs.layout import (
     member_folder,
 )
 from annoshot.runs.results import Results
-from annoshot.runs.upgrades import ran_to_the_end, with_stored_splits
+from annoshot.runs.upgrades import ran_to_the_end, upgrade_checkpoint_settings, with_heads_as_begun, with_stored_splits
 from annoshot.settings import Settings
 from annoshot.settings.run import LIMITS, PLACEMENT
 
 
-def as_begun(annotations: Annotations, settings: Settings) -> Annotations:
-    """Returns the corpus with the splits of the run that these settings continue."""
-    fingerprint, named = stored_fingerprint(Path(settings.out)), settings.checkpoint.resume_from
-    if fingerprint is None and named:
-        fingerprint = read_checkpoint(Path(named).expanduser(), verify=False)["annoshot"]["data_fingerprint"]
-    return with_stored_splits(annotations, fingerprint)
+def as_begun(settings: Settings, annotations: Annotations) -> tuple[Settings, Annotations]:
+    """Returns both with the heads and the splits of the run that they continue, if an earlier release began it."""
+    record, named, resumed = stored_record(Path(settings.out)), settings.checkpoint.resume_from, {}
+    if named and (not record or Path(named).expanduser().exists()):
+        resumed = read_checkpoint(Path(named).expanduser(), verify=False)["annoshot"]
+    return (
+        with_heads_as_begun(settings, record, resumed.get("settings", {})),
+        with_stored_splits(annotations, (record or resumed).get("data_fingerprint")),
+    )
 
 
 class RunFolder(OutputFolder):
@@ -49,8 +52,8 @@ class RunFolder(OutputFolder):
 
     def __init__(self, settings: Settings, data: AnnotatorDataModule) -> None:
         self._settings = settings
-        self._data = data
-        super().__init__(settings, data.annotations.fingerprint)
+        self._data, annotations = data, data.annotations
+        super().__init__(settings, annotations.fingerprint, annotations.traits.digest(annotations.annotators))
 
     def best(self, member: int) -> Path:
         return self.path / CHECKPOINTS / member_folder(member) / BEST_CHECKPOINT
@@ -76,11 +79,10 @@ class RunFolder(OutputFolder):
             if "optimizer_states" not in checkpoint:
                 raise InputError(f"{named} holds only weights. To continue training, name a last.ckpt.")
             if member == 0:  # The others' settings follow from its.
-                saved = checkpoint["annoshot"]
-                self._refuse_differences(
-                    named, saved["settings"], saved["data_fingerprint"], "adapt.", "stage1.members"
-                )
-        elif latest.exists() or (self.path / METRICS).exists():
+                saved, free = checkpoint["annoshot"], ("adapt.", "model.keep_heads", "stage1.members")
+                settings = upgrade_checkpoint_settings(saved["settings"])
+                self._refuse_differences(named, settings, saved["data_fingerprint"], *free)
+        elif latest.exists() or ((self.path / METRICS).exists() and read_config(self.path)[0]["stage1.epochs"]):
             checkpoint = read_checkpoint(latest)
         else:
             return None

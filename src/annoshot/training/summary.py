@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from annoshot.core.errors import listing
 from annoshot.scoring.constant import CONSTANT_TITLES
+from annoshot.scoring.groups import GROUP_SCORES
+from annoshot.scoring.intervals import Interval
 from annoshot.scoring.summary import ANNOTATOR_HEADINGS, SCORES, headline
 
 _BASELINE_TITLES = {"unadapted": "Unadapted (k = 0)", **CONSTANT_TITLES}
@@ -21,9 +24,9 @@ def score_titles(metrics: dict[str, Any]) -> dict[str, str]:
     """Returns the title of each score to show, with the headline first."""
     titles = {key: score.title for key, score in SCORES.items() if key in metrics}
     averaged, scored = metrics["annotators_averaged"], metrics["annotators_scored"]
-    hidden = {"macro_f1"} if len(metrics["classes"]) > 2 else set()  # F1 is macro-F1 already.
+    hidden = {"macro_f1", "macro_f1_pooled"} if len(metrics["classes"]) > 2 else set()  # F1 is macro-F1 already.
     if headline(averaged, scored) == "f1_overall":
-        hidden.add("f1_pooled")
+        hidden |= {"f1_pooled", "log_loss_pooled"}
     else:
         titles["f1_overall"] = f"F1, {averaged:,} of {scored:,} annotators"
     return {key: title for key, title in titles.items() if key not in hidden}
@@ -37,6 +40,16 @@ def annotator_scores(metrics: dict[str, Any]) -> pd.DataFrame:
     table = table.astype(dict.fromkeys(table.columns.intersection(list(ANNOTATOR_HEADINGS)), float))
     table = table.assign(f1_unadapted=unadapted["f1"].astype(float), f1_constant=constant["f1"].astype(float))
     return table.sort_values("stage", ascending=False, kind="stable").reset_index(names="annotator")
+
+
+def group_scores(metrics: dict[str, Any]) -> pd.DataFrame:
+    """Returns a row of text for each group of annotators."""
+    rows = []
+    for group in metrics["groups"]:
+        intervals = {key: Interval(*np.array(group[key], float)) for key in GROUP_SCORES}
+        texts = {GROUP_SCORES[key]: own.text() if key == "f1_gap" else own.level() for key, own in intervals.items()}
+        rows.append({"Group": f"{group['trait']}: {group['group']}", "People": f"{group['annotators']:,}"} | texts)
+    return pd.DataFrame(rows)
 
 
 def coverage_notes(metrics: dict[str, Any]) -> list[str]:

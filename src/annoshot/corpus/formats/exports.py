@@ -137,6 +137,8 @@ def _lewidi_labels(entry: Entry) -> Iterator[Entry]:
     info = entry.get("other_info") or {}
     others = info.get("other annotations") or info.get("other_annotations") or {}
     further = {task: cells for task, given in others.items() if len(cells := str(given).split(",")) == len(pairs)}
+    if len(groups := str(info.get("annotators group")).split(",")) == len(pairs) and "annotators group" in info:
+        further["annotator_group"] = [info.get(group.strip(), group) for group in groups]
     # The numbers restart in each split.
     ids = {"id": f"{entry['split']}-{entry['id']}"} if "id" in entry and "split" in entry else {}
     for place, (annotator, label) in enumerate(pairs):

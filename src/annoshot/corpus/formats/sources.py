@@ -67,11 +67,11 @@ def read_table(source: Source, expected: Iterable[str | None] = (), most_rows: i
     return table.keep(~table.blank[table.rows])
 
 
-def read_split_files(folder: Path, expected: Iterable[str | None]) -> Table:
-    """Reads the `split_files` of a folder as one table."""
+def read_split_files(folder: Path, expected: Iterable[str | None], also_read: Path | None = None) -> Table:
+    """Reads the `split_files` of a folder as one table, and counts the other files but `also_read`."""
     files = split_files(folder).values()
     table = Table.concat(str(folder), [read_table(file, expected) for file in files])
-    if others := [file.name for file in table_files(folder) if file not in files]:
+    if others := [file.name for file in table_files(folder) if file not in (*files, also_read)]:
         table.left_out[f"Files named after no split ({listing(others, most=5)})"] = len(others)
     return table
 

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from annoshot.core.arrays import Floats
-from annoshot.core.console import number
 from annoshot.reporting.page import MISSING, Alert, Block, ReportTable
 from annoshot.reporting.published import FAIRNESS_SAMPLER, MAIN_SAMPLER
 from annoshot.reporting.titles import title
@@ -21,7 +20,7 @@ from annoshot.settings.study import ALL_LABELS
 from annoshot.studies.report.view import StudyView
 from annoshot.studies.setups import SETUP, where
 
-BREXIT_GROUPS = {"Target group": ("Ann1", "Ann2", "Ann3"), "Control group": ("Ann4", "Ann5", "Ann6")}
+_MOST_GROUPS = 12
 _CONSTANT = -1  # The source of the predictions that need no model
 
 Choice = dict[str, Any]
@@ -67,28 +66,32 @@ class PairedComparisons:
         return ReportTable("differences", caption, table, pd.DataFrame(values, columns=columns), name_columns=3)
 
     def group_table(self) -> Block:
-        """Compares what both stages do for each of HS-Brexit's groups."""
-        view, shown, values = self._view, [], []
+        """Compares what both stages do for the largest groups of annotators."""
+        view, traits, shown, values = self._view, self._view.annotations.traits, [], []
+        largest = sorted(traits.members, key=lambda pair: -len(traits.members[pair]))[:_MOST_GROUPS]
         for method, sampler, size in itertools.product(
             view.methods, view.main_sampler_and(FAIRNESS_SAMPLER), view.sizes
         ):
             ours = self._ours(size, method, sampler)
-            comparison, gains = Comparison("f1_overall", ours, {"model": "multitask", "size": size}), []
-            line = {"Model": self._name(ours), "Budget": view.budget(size)}
-            for group, names in BREXIT_GROUPS.items():
-                f1, baseline, _ = self._resampled(comparison, names)
-                gains.append(f1 - baseline)
-                gain = Interval.of_resamples(gains[-1])
-                line |= {f"{group}: F1": number(f1[0], MISSING), f"{group}: gain": gain.text()}
-                values.append((method, sampler, size, group, f1[0], *gain))
-            gap = Interval.of_resamples(gains[0] - gains[1])
-            values.append((method, sampler, size, "Target minus control", np.nan, *gap))
-            shown.append(line | {"Target's gain minus control's": gap.text()})
+            for trait, group in (pair for pair in traits.members if pair in largest):
+                names = traits.members[trait, group]
+                others = [name for name, own in traits.groups[trait].items() if own != group]
+                f1, disparity = (
+                    self._resampled(Comparison(key, ours, ours), names)[0] for key in ("f1_overall", "disparity")
+                )
+                against = Comparison("f1_overall", ours, {"model": "multitask", "size": size})
+                gain, others_gain = (np.subtract(*self._resampled(against, some)[:2]) for some in (names, others))
+                found = [Interval.of_resamples(own) for own in (f1, disparity, gain, gain - others_gain)]
+                texts = [own.level() for own in found[:2]] + [own.text() for own in found[2:]]
+                shown.append((self._name(ours), view.budget(size), f"{trait}: {group}", *texts))
+                values.append((method, sampler, size, trait, group, *itertools.chain(*found)))
         if not shown:
             return Alert("The groups are missing: the grid has no adaptation.")
-        caption = "HS-Brexit's target group (Ann1 to Ann3) and control group. A gain is over multitask at that budget."
-        table = pd.DataFrame(values, columns=["method", "sampler", "size", "group", "f1", "gain", "low", "high"])
-        return ReportTable("groups", caption, pd.DataFrame(shown), table, name_columns=2)
+        caption = view.caption("Means over each group's annotators. A gain is over multitask at that budget.")
+        scores = [key + end for key in ("f1", "disparity", "gain", "gain_gap") for end in ("", "_low", "_high")]
+        table = pd.DataFrame(values, columns=["method", "sampler", "size", "trait", "group", *scores])
+        headings = ["Model", "Budget", "Group", "F1", "Disparity", "Gain", "Gain minus the others'"]
+        return ReportTable("groups", caption, pd.DataFrame(shown, columns=headings), table, name_columns=3)
 
     def _ours(self, size: int, method: str, sampler: str) -> Choice:
         return {"model": "two_stage", "size": size, "method": method, "sampler": sampler, "k": self._view.usual_k}
@@ -125,13 +128,13 @@ class PairedComparisons:
             return f"Multitask, {'all labels' if choice['size'] == self._view.team_size else 'same budget'}"
         return title(**{key: setup[key] for key in SETUP}) if (setup := self._view.setup(**choice)) else ""
 
-    def _resampled(self, comparison: Comparison, names: tuple[str, ...] = ()) -> tuple[Floats, Floats, int]:
+    def _resampled(self, comparison: Comparison, names: list[str] | None = None) -> tuple[Floats, Floats, int]:
         """Returns both sides' score on each resample, over these annotators or all, and the number of pairs."""
         annotators, keys, score = self._results.annotators, ["annotator", "seed"], SCORES[comparison.score]
         ours = where(annotators, **comparison.ours)
         if score.stage:
             ours = ours[ours["stage"] == score.stage]
-        if names:
+        if names is not None:
             ours = ours[np.isin(np.take(self._view.annotations.annotators, ours["annotator"]), names)]
         if comparison.other["model"] == "two_stage":
             keys.append("branch")

@@ -16,7 +16,7 @@ from annoshot.reporting.page import Alert, Block, Chart, ReportTable, p_value
 from annoshot.reporting.published import FAIRNESS_SAMPLER
 from annoshot.reporting.style import COLOURS, GREY, INK, look, panels, shared_legend, short_name
 from annoshot.reporting.titles import title
-from annoshot.settings.study import ALL_LABELS
+from annoshot.settings.study import ALL_LABELS, ANNOTATOR_MODELS
 from annoshot.studies.report.view import StudyView
 from annoshot.studies.setups import few_shot, where
 
@@ -85,7 +85,7 @@ def _by_annotator(view: StudyView, sampler: str, name: str) -> Block:
 def full_budget(view: StudyView) -> Block:
     score, finished = view.results.headline, where(view.setups).query("done > 0")
     ours, baselines = where(finished, model="two_stage", k=ALL_LABELS), finished[finished["k"] == 0]
-    partial = (baselines["model"] == "multitask") & (baselines["size"] < view.team_size)
+    partial = baselines["model"].isin(["multitask", *ANNOTATOR_MODELS]) & (baselines["size"] < view.team_size)
     baselines = baselines[(baselines["model"] != "two_stage") & ~partial]
     if ours.empty:
         return Alert("Figure 5 is missing: it needs all_labels in study.baselines.")

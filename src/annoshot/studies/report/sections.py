@@ -11,6 +11,7 @@ from annoshot.reporting.page import MISSING, Alert, Block, ReportTable, Section,
 from annoshot.reporting.style import house_style
 from annoshot.runs.layout import REPORT
 from annoshot.studies.report import paper_figures, paper_tables
+from annoshot.studies.report.annotator_models import annotator_model_tables
 from annoshot.studies.report.comparisons import PairedComparisons
 from annoshot.studies.report.mixed_effects import mixed_effects
 from annoshot.studies.report.spending import advice, spending
@@ -27,13 +28,19 @@ def study_report(results: StudyResults, budgets: Sequence[int] = ()) -> Path:
     view, folder = StudyView(results), results.store.root / REPORT
     comparisons = PairedComparisons(view)
     fairness = [paper_tables.disparity_table(view), *paper_figures.by_annotator(view)]
-    if results.settings["data.corpus"] == "brexit" and view.annotations.public_names:
+    if view.annotations.traits:
         fairness.append(comparisons.group_table())
     recommendations = [advice(view, labels) for labels in budgets]
     sections = [
         Section("What to buy", [*_gaps(results), *recommendations, *spending(view)]),
         Section(
-            "Overall", [paper_tables.overall_table(view), paper_tables.baseline_table(view), comparisons.main_table()]
+            "Overall",
+            [
+                paper_tables.overall_table(view),
+                paper_tables.baseline_table(view),
+                comparisons.main_table(),
+                *annotator_model_tables(view),
+            ],
         ),
         Section("Size of stage 1", paper_figures.stage1_by_size(view)),
         Section("Samplers", [paper_tables.newcomer_table(view), *paper_tables.sampler_tables(view)]),

@@ -10,7 +10,7 @@ from annoshot.core.console import number
 from annoshot.reporting.page import Alert, Block, Chart, ReportTable
 from annoshot.reporting.style import GREY, INK, look, panels, shared_legend
 from annoshot.reporting.titles import title
-from annoshot.settings.study import ALL_LABELS
+from annoshot.settings.study import ALL_LABELS, ANNOTATOR_MODELS
 from annoshot.studies.report.view import StudyView
 from annoshot.studies.setups import SETUP, where, with_k_as_text
 
@@ -111,6 +111,8 @@ def _purchase(view: StudyView, plan: Plan) -> str:
         return f"no full annotator, and {plan['k']} shots from each of the {rest} {how}"
     if plan["model"] == "multitask" and full < view.team_size:
         return f"{full / view.team_size:.0%} of the labels of every annotator (multitask)"
+    if plan["model"] in ANNOTATOR_MODELS:
+        return f"{full} in full, and {view.usual_k} shots from each of the other {rest} ({title(**plan).lower()})"
     if plan["model"] != "two_stage":
         return f"every annotator in full ({title(**plan).lower()})"
     annotators = "1 full annotator" if full == 1 else f"{full} full annotators"

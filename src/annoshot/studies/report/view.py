@@ -11,6 +11,7 @@ from annoshot.reporting.published import Published
 from annoshot.scoring.agreement import fleiss_kappa, kappa_with_group
 from annoshot.scoring.constant import CONSTANT_TITLES, constant_baseline
 from annoshot.scoring.summary import summarise
+from annoshot.studies.grid import usual_k
 from annoshot.studies.results import StudyResults
 from annoshot.studies.setups import few_shot, where
 
@@ -54,8 +55,7 @@ class StudyView:
 
     @property
     def usual_k(self) -> int:
-        """The paper's smallest number of shots if the study has it, and else the study's smallest."""
-        return 16 if 16 in self.ks else min(self.ks, default=0)
+        return usual_k(self.ks)
 
     def setup(self, **values: Any) -> dict[Any, Any] | None:
         """Returns the one setup with these values, or None if it is not in the grid."""

@@ -1,0 +1,82 @@
+"""The team's model as stage 1 leaves it, before any newcomer."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from annoshot.core.arrays import Features, Floats, Indices
+from annoshot.core.task import Task
+from annoshot.core.texts import text_keys
+from annoshot.datamodules import AnnotatorDataModule
+from annoshot.team.blending import blend
+from annoshot.team.calibration import as_if_unseen
+from annoshot.team.fitting import fit_team
+from annoshot.team.heads import LinearHeads, TrainedHeads
+from annoshot.team.labels import Items, Labels
+from annoshot.team.links import Classes, Link, Ratings
+from annoshot.team.model import Team
+from annoshot.team.odds import to_probabilities
+from annoshot.team.projection import FIRST_UNSEEN_VARIANCE, Projection
+
+# A frozen encoder's axes must carry the task itself.
+_AXES_WHEN_TUNED, _AXES_WHEN_FROZEN = 96, 256
+
+
+class FirstTeam(NamedTuple):
+    """Fields of a `Panel`."""
+
+    projection: Projection
+    coordinates: Features
+    keys: Indices
+    labels: Labels
+    team: Team
+    head_weight: float
+
+
+def blank_heads(task: Task, features: Features) -> LinearHeads:
+    """Returns one head that finds all classes equally likely."""
+    size = len(task.classes) - 1
+    return LinearHeads(np.zeros((1, size, features.shape[1])), np.zeros((1, size)))
+
+
+def learn_team(data: AnnotatorDataModule, features: Features, heads: TrainedHeads | None) -> FirstTeam:
+    """Fits the training labels of stage 1. If they tuned the encoder, its validation labels then correct for that.
+
+    Args:
+        data: The corpus.
+        features: Of all its items.
+        heads: Calibrated. None if the encoder is frozen.
+    """
+    annotations, tuned = data.annotations, heads is not None
+    training, reference, keys = (
+        annotations.items_in("train"),
+        data.reference_items,
+        text_keys(annotations.items["text"]),
+    )
+    used = data.training_labels if len(data.stage1) else data.training_labels[:0]
+    item, person, label = (used[name].to_numpy() for name in ("item", "annotator", "label"))
+    labels = Labels(keys[item], person, label, np.full(len(label), tuned))
+    seen = np.isin(keys, labels.key) & tuned
+    log_odds = (heads or blank_heads(data.task, features)).mean().log_odds(features)
+    link = _link(data.task, log_odds[reference])
+    projection = Projection.learn(link, features, log_odds, training, _AXES_WHEN_TUNED if tuned else _AXES_WHEN_FROZEN)
+    if tuned:
+        log_odds[seen] = as_if_unseen(log_odds[seen], log_odds[reference])
+    coordinates, head_weight = projection.coordinates(features, log_odds), 0.0
+    groups = annotations.traits.memberships(data.names(data.stage1))
+    team = fit_team(link, Items(keys[training], coordinates[training]), labels, groups, projection.unseen_variance)
+    if heads is not None:
+        checks = data.validation_labels.sort_values("annotator", kind="stable")
+        item, person, label = (checks[name].to_numpy() for name in ("item", "annotator", "label"))
+        rows_of = checks.groupby("annotator").indices
+        by_head = np.vstack([heads.probabilities(features[item[rows]], person[rows[0]]) for rows in rows_of.values()])
+        projection, head_weight = blend(projection, team, coordinates, item, person, label, by_head)
+        coordinates[~seen] = projection.corrected(coordinates[~seen])
+        team = team.with_unseen_variance(projection.unseen_variance)
+    return FirstTeam(projection, coordinates, keys, labels, team, head_weight)
+
+
+def _link(task: Task, log_odds: Floats) -> Link:
+    if task.ratings and not task.binary:
+        return Ratings.like(to_probabilities(log_odds), FIRST_UNSEEN_VARIANCE)
+    return Classes(len(task.classes))
