@@ -13,6 +13,8 @@ _JITTER = 0.15
 # A text's cost grows with the cube of the number of classes, so with many only a sample of texts is scored.
 _MOST_CLASSES_IN_FULL = 11
 _LOG_ODDS_OF_A_SAMPLE = 20_000
+# On doubtful texts alone, slips look like an opinion. So past the first few, every so many picks is left to chance.
+_PICKS_BEFORE_CHECKS, _PICKS_A_CHECK = 16, 3
 
 
 def affordable_texts(classes: int, available: int, k: int = 1) -> int:
@@ -35,17 +37,18 @@ def sample_informative(pool: Pool, k: int, seed: int) -> Indices:
             unasked = np.delete(np.arange(len(pool)), picks)
             if (most := affordable_texts(pool.design.classes, len(unasked), len(batch))) < len(unasked):
                 unasked = rng.choice(unasked, most, replace=False)
-            chosen = most_informative(posterior, pool.design[unasked], pool.reference, len(batch), rng)
+            chosen = most_informative(posterior, pool.design[unasked], pool.reference, len(batch), rng, len(picks))
             picks = np.concatenate([picks, unasked[chosen]])
     return picks
 
 
 def most_informative(
-    posterior: Posterior, candidates: Design, reference: Design, k: int, rng: np.random.Generator
+    posterior: Posterior, candidates: Design, reference: Design, k: int, rng: np.random.Generator, earlier: int = 0
 ) -> Indices:
     """Greedily picks the candidates that most reduce the expected log loss on the reference texts.
 
     A label's effect on the covariance hardly depends on its value, so a whole batch can be planned unseen.
+    `earlier` is how many items the person has had.
     """
     reference = reference[:: math.ceil(len(reference) / affordable_texts(reference.classes, len(reference)))]
     evidence, wanted = posterior.evidence(candidates), posterior.evidence(reference)
@@ -53,9 +56,11 @@ def most_informative(
     importance = np.tensordot(wanted, wanted, axes=([0, 1], [0, 1]))
     shifts = rows @ posterior.covariance  # How each label would move the parameters
     picks: list[int] = []
-    for _ in range(min(k, len(candidates))):
+    for number in range(earlier, earlier + min(k, len(candidates))):
         benefit = np.einsum("ij,ij->i", shifts @ importance, shifts) / (1 + np.einsum("ij,ij->i", shifts, rows))
         benefit = benefit.reshape(-1, per_text).sum(axis=1) * np.exp(_JITTER * rng.gumbel(size=len(candidates)))
+        if number >= _PICKS_BEFORE_CHECKS and number % _PICKS_A_CHECK == 0:
+            benefit = rng.random(len(candidates))
         benefit[picks] = -np.inf
         picks.append(best := int(benefit.argmax()))
         own = slice(best * per_text, (best + 1) * per_text)

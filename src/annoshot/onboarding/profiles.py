@@ -80,13 +80,15 @@ def describe(model: FittedModel, shots: Shots, rows: Counter[str]) -> Profile:
     reference = CorpusTexts(model, panel.reference_items[sample]).design
     others = panel.reference_probabilities[:, sample]
     draws = rng.multivariate_normal(posterior.mean, posterior.covariance, _DRAWS, method="cholesky")
-    class_rates = np.array([reference.probabilities(draw).mean(axis=0) for draw in draws])
+    # The reference texts are only a sample of their kind, so each draw weighs them anew.
+    weights = rng.dirichlet(np.ones(len(reference)), _DRAWS)
+    class_rates = np.array([own @ reference.probabilities(draw) for own, draw in zip(weights, draws, strict=True)])
     usual_rates = others.mean(axis=(0, 1), dtype=np.float64)
     yes = 1 if panel.task.binary else int(abs(class_rates.mean(axis=0) - usual_rates).argmax())
-    rates = class_rates[:, yes]
+    rates, others_rates = class_rates[:, yes], weights @ others[:, :, yes].mean(axis=0)
     distances = np.abs(others - posterior.probabilities(reference)).mean(axis=(1, 2))
     candidates = CorpusTexts(model, panel.pool_items[:: 1 + len(panel.pool_items) // most_texts]).design
-    next_round = candidates[most_informative(posterior, candidates, reference, NEXT_ROUND, rng)]
+    next_round = candidates[most_informative(posterior, candidates, reference, NEXT_ROUND, rng, len(shots.labels))]
     simulated = draws[: _DRAWS * _FULL_DRAWS_UP_TO_CLASSES // len(panel.task.classes)]
     low, high = np.quantile(rates, [0.05, 0.95]).tolist()
     return Profile(
@@ -97,7 +99,7 @@ def describe(model: FittedModel, shots: Shots, rows: Counter[str]) -> Profile:
         yes_rate=float(rates.mean()),
         yes_rate_interval=(low, high),
         others_yes_rate=float(usual_rates[yes]),
-        chance_of_more_yes=float((rates > usual_rates[yes]).mean()),
+        chance_of_more_yes=float((rates > others_rates).mean()),
         closest=panel.annotators[int(distances.argmin())],
         expected_f1_gain=_expected_f1_gain(posterior, simulated, next_round, reference, panel.task, rng),
     )

@@ -96,9 +96,8 @@ def _choose(run: TrainedRun, person: Person, candidates: list[tuple[str, str]], 
     unseen = [unseen[row] for row in rng.permutation(len(unseen))[:most]]
     strings = [text for _, text in unseen]
     texts = Texts(run.model, strings, run.newcomers.coordinates(strings))
-    picks = most_informative(
-        run.model.posterior(run.newcomers.shots(person)), texts.design, run.model.reference.design, k, rng
-    )
+    posterior = run.model.posterior(run.newcomers.shots(person))
+    picks = most_informative(posterior, texts.design, run.model.reference.design, k, rng, len(person.answered))
     chosen = [Item(item_id or text_id(text), text, "sheet") for item_id, text in (unseen[pick] for pick in picks)]
     run.newcomers.place(chosen, texts.coordinates[picks])
     return chosen

@@ -18,7 +18,8 @@ from annoshot.team.population import Parameters, Population
 from annoshot.team.shared import Shared
 
 _SWEEPS = 20
-_SWEEPS_BEFORE_PEOPLE = 2  # Until the shared part has roughly settled, people would be blamed for its errors.
+# Each part waits until those before it have roughly settled, or it would be blamed for their errors.
+_SWEEPS_BEFORE_PEOPLE, _SWEEPS_BEFORE_SLIPS, _SWEEPS_BEFORE_POPULATION = 2, 5, 7
 _DAMPING = 0.7
 _LONGEST_STEP = 2.0
 _NUMBERS_AT_ONCE = 500_000
@@ -42,7 +43,7 @@ def fit_team(link: Link, items: Items, labels: Labels, groups: Floats, unseen_va
             fit.find_pivot()
         if sweep >= _SWEEPS_BEFORE_PEOPLE:
             fit.update_link()
-            fit.update_people()
+            fit.update_people(sweep)
         fit.update_messages()
     return fit.team()
 
@@ -54,8 +55,11 @@ class _Fit:
         self.link, self.labels, self.groups, self.unseen_variance = link, labels, groups, unseen_variance
         self.keys, self.item = np.unique(labels.key, return_inverse=True)
         distinct, first = np.unique(items.keys, return_index=True)
-        coordinates = items.coordinates[first[positions_in(distinct, self.keys)]]
-        self.offsets, self.axes = coordinates[:, : link.size].astype(np.float64), coordinates[:, link.size :]
+        rows = first[positions_in(distinct, self.keys)]
+        self.offsets, self.axes = (
+            items.coordinates[rows, : link.size].astype(np.float64),
+            items.coordinates[rows, link.size :],
+        )
         self.seen = np.bincount(self.item, labels.trained_on, len(self.keys)) > 0
         # What the encoder memorised of a text is less true of those who did not teach it.
         self.noise = unseen_variance * (self.seen[self.item] & ~labels.trained_on)
@@ -65,7 +69,7 @@ class _Fit:
         self.population = Population.first(self.parameters, groups.shape[1])
         self.means = np.zeros((len(groups), len(self.parameters.kinds)))
         self.covariances = np.zeros((*self.means.shape, self.means.shape[1]))
-        self.slip_rates = np.full(len(groups), slips.RATES[0])
+        self.slip_rates = np.full(len(groups), slips.FIRST_RATE)
         self.precision, self.pull = np.zeros(len(labels)), np.zeros((len(labels), link.text_size))
         # The typical annotator is the mean of those who tuned the encoder, or else of everyone.
         self.weights = np.bincount(labels.person, labels.trained_on if self.seen.any() else None, len(groups))
@@ -97,7 +101,7 @@ class _Fit:
             variance = self.variance[some] + self.noise[some]
             self.link = self.link.refitted(self._latent(some)[0], variance, self.labels.label[some])
 
-    def update_people(self) -> None:
+    def update_people(self, sweep: int) -> None:
         """Takes one Newton step for each person, and then one for the population."""
         people, size = self.means.shape
         sums, slip_evidence = np.zeros((people, size, size + 1)), np.zeros((people, len(slips.RATES)))
@@ -120,10 +124,12 @@ class _Fit:
         self.means += step / (np.abs(step).max(axis=1, keepdims=True) / _LONGEST_STEP).clip(1)
         self._centre_people()
         chances = slips.rate_chances(slip_evidence, self.population.slip_shares)
-        self.slip_rates = chances @ slips.RATES
-        self.population = self.population.refitted(
-            self.parameters.kinds, self.means, self.covariances, self.groups, chances
-        )
+        if sweep >= _SWEEPS_BEFORE_SLIPS:
+            self.slip_rates = chances @ slips.RATES
+        if sweep >= _SWEEPS_BEFORE_POPULATION:
+            self.population = self.population.refitted(
+                self.parameters.kinds, self.means, self.covariances, self.groups, chances
+            )
 
     def update_messages(self) -> None:
         moved, doubt = self.link.text_size, self.covariances[:, 0, 0].copy()
@@ -149,7 +155,7 @@ class _Fit:
             positions=self.item_pull / self.item_precision[:, None],
             variances=1 / self.item_precision + self.unseen_variance * self.seen,
             means=self.means,
-            covariances=self.covariances,
+            covariances=self.population.widened(self.covariances, self.groups),
             slip_rates=self.slip_rates,
         )
 

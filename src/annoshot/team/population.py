@@ -11,7 +11,7 @@ from annoshot.team.posterior import Posterior
 
 # Where the spreads start, in log-odds: of the intercepts, styles, slope and factors. The labels then move them.
 _FIRST_SPREADS = np.array([1.5, 0.5, 0.12, 0.7])
-_FIRST_TRAIT_SHARE = 0.5
+_FIRST_TRAIT_SHARE = 1.0
 # How many people's worth of evidence each starting value counts for
 _SPREAD_COUNT = 8
 _TRAIT_COUNT = 8
@@ -97,6 +97,14 @@ class Population:
         row = np.append(1, groups)
         return Posterior(self.means(groups), (1 + row @ self.effect_covariance @ row) * self.covariance)
 
+    def widened(self, covariances: Floats, groups: Floats) -> Floats:
+        """Adds to people's posteriors what is not known about the mean towards which each was drawn."""
+        rows = np.column_stack([np.ones(len(groups)), groups])
+        unknown = ((rows @ self.effect_covariance) * rows).sum(axis=1)
+        return np.asarray(
+            covariances + unknown[:, None, None] * (covariances @ np.linalg.inv(self.covariance) @ covariances)
+        )
+
     def refitted(
         self, kinds: Indices, means: Floats, covariances: Floats, groups: Floats, slip_chances: Floats
     ) -> "Population":
@@ -104,8 +112,10 @@ class Population:
         people, precision, unknown = len(means), np.linalg.inv(self.covariance), covariances.sum(axis=0)
         rows = np.column_stack([np.ones(people), groups])
         penalties = np.append(1, np.full(groups.shape[1], 1 / self.trait_share))
-        effect_covariance = np.linalg.inv(rows.T @ rows + np.diag(penalties))
-        effects = effect_covariance @ rows.T @ means
+        effects = np.linalg.solve(rows.T @ rows + np.diag(penalties), rows.T @ means)
+        # Someone with few labels says little about their groups.
+        known = 1 - covariances[:, 0, 0] / self.covariance[0, 0]
+        effect_covariance = np.linalg.inv(rows.T * known @ rows + np.diag(penalties))
         residuals = means - rows @ effects
         squares = residuals.T @ residuals + (effects.T * penalties) @ effects
         # MacKay's update divides by how many parameters the labels have settled, and converges far faster than EM.
@@ -113,7 +123,7 @@ class Population:
         variances = (np.bincount(kinds, np.diag(squares), 4) + _SPREAD_COUNT * _FIRST_SPREADS**2) / (
             np.bincount(kinds, settled, 4).clip(0) + _SPREAD_COUNT
         )
-        settled_effects = (1 - penalties * np.diag(effect_covariance))[1:].sum() * settled.sum() / people
+        settled_effects = (1 - penalties * np.diag(effect_covariance))[1:].sum() * settled.sum() / (known.sum() + 1e-9)
         effect_squares = ((effects[1:] @ precision) * effects[1:]).sum()
         return Population(
             (squares + unknown + _INDEPENDENCE_COUNT * np.diag(variances[kinds])) / (people + _INDEPENDENCE_COUNT),

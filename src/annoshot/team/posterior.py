@@ -103,12 +103,12 @@ class Posterior:
             likelihood = meant @ np.log(probabilities[np.arange(len(given)), given].clip(1e-300))
             return float((parameters - prior.mean) @ prior_precision @ (parameters - prior.mean) / 2 - likelihood)
 
-        for _ in range(_MOST_NEWTON_STEPS):
+        for number in range(_MOST_NEWTON_STEPS):
             score = link.score(shots.at(mean), shots.variance, given, tilt)
             if shots.slip_shares is not None:
                 evidence = slips.rate_log_likelihoods(score.of(given), link.classes).sum(axis=0)
                 rate = slips.rate_chances(evidence, shots.slip_shares) @ slips.RATES
-                meant = slips.chance_meant(score.of(given), rate, link.classes)
+                meant = slips.chance_meant(score.of(given), slips.FIRST_RATE if number < 2 else rate, link.classes)
             weighted = (meant[:, None, None] * score.information @ shots.basis).reshape(rows.shape)
             precision = prior_precision + rows.T @ weighted
             gradient = rows.T @ (meant[:, None] * score.gradient).ravel() - prior_precision @ (mean - prior.mean)

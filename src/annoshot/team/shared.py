@@ -12,7 +12,7 @@ _INTERCEPT_VARIANCE = 9.0
 _FIRST_WEIGHT_VARIANCE, _WEIGHT_COUNT = 2.0, 1
 _FIRST_SEEN_ITEM_VARIANCE, _ITEM_COUNT = 2.0, 4
 _BAND_STARTS = (0, 8, 32)  # The axes of a band share a prior variance.
-_TEXTS_AT_ONCE = 8192
+_MOST_TEXTS_FOR_CURVATURE = 30_000  # With more, it comes from a sample, and a few steps do the work of one.
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,12 @@ class Shared:
 
     def predict(self, axes: Features) -> tuple[Floats, Floats]:
         """Returns the regression's mean and variance for each text."""
-        mean, variance = np.empty((len(axes), self.weights.shape[1])), np.empty(len(axes))
-        weights, covariance = self.weights.astype(axes.dtype), self.covariance.astype(axes.dtype)
-        for part in _parts(len(axes)):
-            rows = _with_intercept(axes[part])
-            mean[part], variance[part] = rows @ weights, np.einsum("ij,ij->i", rows @ covariance, rows)
-        return mean, variance.clip(0)
+        return self._mean(axes), self._variance(axes)
 
     def refitted(
         self, axes: Features, seen: NDArray[np.bool_], precision: Floats, pull: Floats
     ) -> tuple["Shared", Floats, Floats]:
-        """Fits the weights, with the items' own effects integrated out.
+        """Takes a Newton step for the weights, with the items' own effects integrated out.
 
         Args:
             axes: Of the labelled items.
@@ -62,15 +57,20 @@ class Shared:
         """
         own_variance = self.item_variances[seen.astype(int)]
         precision, pull = precision / (1 + own_variance * precision), pull / (1 + own_variance * precision)[:, None]
-        squares, products = np.diag(1 / _prior_variances(self.weight_variances, axes.shape[1])), 0 * self.weights
-        for part in _parts(len(axes)):
-            rows = _with_intercept(axes[part])
-            products += rows.T @ pull[part].astype(rows.dtype)
-            rows *= np.sqrt(precision[part])[:, None]
-            squares += rows.T @ rows
-        covariance = np.linalg.inv(squares).astype(np.float64)
-        fitted = replace(self, weights=covariance @ products, covariance=covariance)
-        mean, variance = fitted.predict(axes)
+        prior_precision, step = (
+            1 / _prior_variances(self.weight_variances, axes.shape[1]),
+            1 + len(axes) // _MOST_TEXTS_FOR_CURVATURE,
+        )
+        rows = _with_intercept(axes[::step])
+        rows *= np.sqrt(step * precision[::step])[:, None]
+        covariance = np.linalg.inv(np.diag(prior_precision) + rows.T @ rows).astype(np.float64)
+        residuals = pull - precision[:, None] * self._mean(axes)
+        gradient = np.vstack([residuals.sum(axis=0), (residuals.T.astype(axes.dtype) @ axes).T])
+        weights = self.weights + covariance @ (gradient - prior_precision[:, None] * self.weights)
+        fitted = replace(self, weights=weights, covariance=covariance)
+        mean, variance = fitted._mean(axes), fitted._variance(axes[::step])
+        if step > 1:  # Among so many, no item has a noticeable hold on its own prediction.
+            variance = np.full(len(axes), variance.mean())
         from_others = (1 - variance * precision).clip(1e-3)
         return fitted, (mean - variance[:, None] * pull) / from_others[:, None], own_variance + variance / from_others
 
@@ -95,6 +95,13 @@ class Shared:
         weight_variances = (sizes + _WEIGHT_COUNT * first.weight_variances) / (settled + _WEIGHT_COUNT)
         return replace(self, weight_variances=weight_variances, item_variances=item_variances)
 
+    def _mean(self, axes: Features) -> Floats:
+        return np.asarray(self.weights[0] + axes @ self.weights[1:].astype(axes.dtype))
+
+    def _variance(self, axes: Features) -> Floats:
+        rows = _with_intercept(axes)
+        return np.asarray(np.einsum("ij,ij->i", rows @ self.covariance.astype(axes.dtype), rows).clip(0), np.float64)
+
 
 def _bands(axes: int) -> Indices:
     return np.searchsorted(_BAND_STARTS, np.arange(axes), side="right") - 1
@@ -106,7 +113,3 @@ def _prior_variances(by_band: Floats, axes: int) -> Floats:
 
 def _with_intercept(axes: Features) -> Features:
     return np.hstack([np.ones((len(axes), 1), axes.dtype), axes])
-
-
-def _parts(count: int) -> list[slice]:
-    return [slice(start, start + _TEXTS_AT_ONCE) for start in range(0, count, _TEXTS_AT_ONCE)]

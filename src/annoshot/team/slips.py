@@ -7,6 +7,8 @@ from annoshot.core.arrays import Floats
 # Each person has one of these rates. How common each is gets learnt, starting from these shares.
 RATES = np.array([0.002, 0.02, 0.1, 0.25, 0.5, 0.9])
 FIRST_SHARES = np.array([0.6, 0.25, 0.06, 0.04, 0.03, 0.02])
+# A fit starts by doubting everyone. Slips that have once been taken for an opinion would stay so.
+FIRST_RATE = 0.5
 
 
 def with_slips(probabilities: Floats, rate: Floats | float, classes: int) -> Floats:
