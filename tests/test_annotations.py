@@ -7,6 +7,7 @@ from annoshot import InputError
 from annoshot.core.csv_files import read_csv, write_csv
 from annoshot.corpus.splits import draw_splits
 from annoshot.datamodules import Annotations, simulate_demo
+from annoshot.runs.upgrades import with_stored_splits
 from support.corpora import label_rows
 
 
@@ -40,14 +41,31 @@ def test_no_text_is_in_two_splits(texts, published):
     rows = pd.DataFrame(texts, columns=["text", "split"]).reset_index(names="item_id").assign(annotator="a", label=1)
     items = Annotations.from_frame(rows if published else rows.drop(columns="split")).items
     same_text = items["text"].map(lambda text: " ".join(text.replace("ｂ", "b").lower().split()))
+    if published:
+        text = rows["text"].map(lambda text: " ".join(text.replace("ｂ", "b").lower().split()))
+        order = rows["split"].map(["train", "val", "test"].index)
+        rows = rows[order == order.groupby(text).transform("max")]
+        assert items.set_index("id")["split"].to_dict() == dict(
+            zip(map(str, rows["item_id"]), rows["split"], strict=True)
+        )
     assert len(items) == len(rows)
     assert (items.groupby(same_text)["split"].nunique() == 1).all()
 
 
-def test_a_test_text_is_never_moved_into_training():
-    found = corpus(("1", "Same text", "train", "a", 0), ("2", "same  text", "test", "a", 1))
-    assert found.items["split"].tolist() == ["test", "test"]
-    assert found.notes == ("Items whose text is also in a later split, moved there: 1",)
+def test_a_given_test_split_keeps_exactly_its_items_and_their_copies_leave_training():
+    rows = [
+        ("1", "Same text", "train", "a", 0),
+        ("2", "same  text", "test", "b", 1),
+        ("2", "same text", "train", "c", 0),
+    ]
+    found = corpus(*rows, ("3", "Other", "train", "b", 0))
+    assert found.items[["id", "split"]].to_numpy().tolist() == [["2", "test"], ["3", "train"]]
+    assert found.annotators == ("b", "c") and found.notes == (
+        "Items with labels in several splits, moved to the last of them: 1",
+        "Items whose text is also in a later split, left out: 1",
+    )
+    begun = corpus(*((*row[:2], "test", *row[3:]) for row in rows), ("3", "Other", "train", "b", 0))
+    assert with_stored_splits(found, begun.fingerprint).fingerprint == begun.fingerprint != found.fingerprint
 
 
 def test_missing_and_repeated_labels_are_counted():

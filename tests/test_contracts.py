@@ -12,11 +12,12 @@ import torch
 from sklearn.metrics import log_loss
 
 from annoshot import InputError, adapt, predict, train
+from annoshot.core.task import Task
 from annoshot.datamodules import Annotations, AnnotatorDataModule
 from annoshot.lightning_modules import Adapter, AnnotatorHeads, FewShotAdaptation, MultiTaskModule, Shots, Texts
 from annoshot.lightning_modules.adapters.contract import ADAPTERS, AdaptedModel
 from annoshot.lightning_modules.fitted import FittedModel
-from annoshot.lightning_modules.heads import HEADS, build_heads
+from annoshot.lightning_modules.heads import build_heads
 from annoshot.lightning_modules.trained_heads import calibrated, frozen, mean_head
 from annoshot.onboarding.prediction import Predictor
 from annoshot.team.calibration import Calibration
@@ -34,13 +35,13 @@ OUTPUTS = ["item_id", "annotator"]
 
 @pytest.fixture(
     scope="module",
-    params=[(adapter, heads) for adapter in [*ADAPTERS, OWN_ADAPTER] for heads in [*HEADS, OWN_HEADS]],
+    params=[(adapter, heads) for adapter in [*ADAPTERS, OWN_ADAPTER] for heads in ("auto", OWN_HEADS)],
     ids="-".join,
 )
 def trained(request, tiny, tmp_path_factory, own_methods):
     """Runs with the manual's heads have three classes."""
     adapter, heads = request.param
-    labels = Annotations.from_frame(ROWS) if heads in HEADS else Annotations.from_frame(RATED, ("a", "b", "c"))
+    labels = Annotations.from_frame(ROWS) if heads == "auto" else Annotations.from_frame(RATED, ("a", "b", "c"))
     chosen = f"adapt.method={adapter}", f"model.heads={heads}", "adapt.lr=3e-3", "stage1.head_lr=0.02"
     return train("brexit", [*tiny, *chosen, f"out={tmp_path_factory.mktemp('run')}"], annotations=labels)
 
@@ -78,22 +79,24 @@ def test_an_adapter_forgets_earlier_calls_and_its_state_survives_the_disk(traine
     assert np.array_equal(model.network.features(texts.strings), stage1)
 
 
-def test_later_labels_change_one_person_and_leave_one_model_each(trained, tmp_path):
+def test_later_labels_change_one_person_or_else_the_team_and_leave_one_model_each(trained, tmp_path):
     folder, texts = Path(shutil.copytree(trained.folder, tmp_path / "run")), TEXTS["text"].tolist()
     before, models = Predictor(folder)(texts), set(folder.glob("annotators/*.npz"))
     adapt(folder, pd.DataFrame({"text": texts[:12], "label": trained.metrics["classes"][0]}), "Ann4")
     changed = Predictor(folder)(texts)["probability"] != before["probability"]
-    assert set(before["annotator"][changed]) == {"Ann4"}
-    after = set(folder.glob("annotators/*.npz"))
-    assert len(after) == len(models) and len(after - models) == min(1, len(models))
+    model, after = FittedModel.load(folder), set(folder.glob("annotators/*.npz"))
+    with_team = {"Ann4", "Ann5"} if model.panel.keep_heads else set(before["annotator"])
+    assert set(before["annotator"][changed]) == (with_team if model.learns_jointly else {"Ann4"})
+    assert len(after) == len(models) and len(after - models) == (0 if model.learns_jointly else 1)
 
 
-@pytest.mark.parametrize("name", [*HEADS, OWN_HEADS])
+@pytest.mark.parametrize("name", ["auto", "linear", OWN_HEADS])
 @pytest.mark.parametrize("classes", [2, 4])
 def test_heads_are_seeded_and_evaluate_as_their_forward_does(name, classes):
     rng = np.random.default_rng(0)
     counts = rng.integers(1, 50, (3, classes))
-    heads, same, other = (build_heads(name, counts, 8, 100, seed) for seed in (0, 0, 1))
+    task = Task(tuple("abcd"[:classes]), (1, 2, 3, 5) if classes == 4 else ())
+    heads, same, other = (build_heads(name, task, counts, 8, 100, seed) for seed in (0, 0, 1))
     features = torch.from_numpy(rng.normal(size=(20, 8))).float()
 
     def log_odds(module, head):

@@ -26,7 +26,13 @@ def same(first, second):
 
 @pytest.mark.parametrize(("heads", "method"), [("linear", "finetune"), (OWN_HEADS, "bayes")])
 def test_members_are_averaged_and_served_as_they_were_scored(settings, own_methods, heads, method):
-    chosen = "stage1.epochs=1", "stage1.calibrate=false", f"model.heads={heads}", f"adapt.method={method}"
+    chosen = (
+        "stage1.epochs=1",
+        "stage1.calibrate=false",
+        "model.keep_heads=true",
+        f"model.heads={heads}",
+        f"adapt.method={method}",
+    )
     both = train(settings(*chosen, "stage1.members=2"))
     second_seed = torch.load(both.folder / "checkpoints/member-2/best.ckpt")["annoshot"]["settings"]["seed"]
     singles = [train(settings(*chosen, f"seed={seed}", out=str(seed))) for seed in (0, second_seed)]

@@ -3,11 +3,20 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import wasserstein_distance
 from sklearn import metrics as sk
 
 from annoshot.core.task import Task
 from annoshot.scoring.constant import always
-from annoshot.scoring.scores import Outcomes, macro_auc, score_annotators, soft_cross_entropy
+from annoshot.scoring.scores import (
+    Outcomes,
+    macro_auc,
+    majority_f1,
+    perspectivist_error,
+    score_annotators,
+    soft_cross_entropy,
+    soft_distance,
+)
 from annoshot.scoring.summary import summarise
 
 COLUMNS = ["annotator", "label", "prediction", "probability"]
@@ -95,6 +104,21 @@ def test_soft_cross_entropy_compares_each_items_mean_prediction_with_its_shares(
     outcomes = Outcomes.of(table.assign(prediction=0), group=np.array([0, 0, 0, 0, 1]))
     by_hand = [-(np.log(0.6) * 2 / 3 + np.log(0.4) / 3 + np.log(0.8)) / 2, -np.log(0.1)]
     assert soft_cross_entropy(outcomes) == pytest.approx(by_hand)
+
+
+@given(st.integers(0, 1000), st.sampled_from([(), (1, 2, 3), (1, 2, 4, 5)]))
+def test_lewidis_scores_follow_their_definitions_item_by_item(seed, ratings):
+    rng, classes = np.random.default_rng(seed), len(ratings) or 2
+    chances, (label, prediction) = rng.dirichlet(np.ones(classes), 30), rng.integers(classes, size=(2, 30))
+    item, values, rows = rng.integers(8, size=30), np.array(ratings or (0, 1)), []
+    for own in (item == number for number in set(item)):
+        given, mean = np.bincount(label[own], minlength=classes) / own.sum(), chances[own].mean(axis=0)
+        soft = wasserstein_distance(values, values, given, mean) if ratings else np.abs(given - mean).sum()
+        error = np.abs(values[label[own]] - values[prediction[own]]).mean() / (max(ratings) if ratings else 1)
+        rows.append((soft, error, np.mean(np.flatnonzero(given == given.max()) == mean.argmax())))
+    outcomes = Outcomes(np.zeros(30, int), label, prediction, chances, ratings, item)
+    found = [measure(outcomes).item() for measure in (soft_distance, perspectivist_error, majority_f1)]
+    assert found == pytest.approx(np.mean(rows, axis=0))
 
 
 @given(st.integers(0, 1000), st.integers(2, 5))

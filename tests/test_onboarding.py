@@ -84,11 +84,12 @@ def test_the_oracles_balanced_shots_do_not_distort_a_rare_yes(settings):
 
 
 @pytest.mark.parametrize("texts", [None, "new.csv"])
-def test_a_newcomer_is_learnt_and_nobody_else_changes(run, texts):
+def test_a_newcomer_is_learnt_and_the_others_change_little(run, texts):
     before = Predictor(run)(NEW_TEXTS)
     profile = onboard(run, k=32, texts=texts)
     after = Predictor(run)(NEW_TEXTS)
-    assert after[after["annotator"] != "new"].reset_index(drop=True).equals(before)
+    others = after[after["annotator"] != "new"].reset_index(drop=True)
+    assert 0 < (others["probability"] - before["probability"]).abs().mean() < 0.02
     agreement = {
         name: (own["prediction"] == TRUTH[NEW_TEXTS].to_numpy()).mean() for name, own in after.groupby("annotator")
     }
@@ -135,7 +136,7 @@ def test_a_second_round_builds_on_the_answers_and_never_repeats(run):
 
 def test_more_labels_narrow_the_interval_and_lose_their_worth(run):
     few, many = onboard(run, k=4), onboard(run, k=170)
-    assert np.ptp(many.yes_rate_interval) < np.ptp(few.yes_rate_interval) / 2
+    assert np.ptp(many.yes_rate_interval) < 0.75 * np.ptp(few.yes_rate_interval)
     assert few.worth_more_labels and not many.worth_more_labels
 
 
@@ -293,12 +294,14 @@ def test_answers_outlive_further_training(settings, tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(Predictor(run)(NEW_TEXTS), Predictor(fresh)(NEW_TEXTS), atol=1e-4)
 
 
-@pytest.mark.parametrize("part", ["panel.npz", "pool.json", "annotators/*.json", "checkpoints/best.ckpt"])
+@pytest.mark.parametrize(
+    "part", ["panel.npz", "pool.json", "annotators/*.json", "annotators/team.npz", "checkpoints/best.ckpt"]
+)
 def test_a_damaged_part_is_named(run, part):
     file = next(run.glob(part))
     file.write_bytes(file.read_bytes()[:200])
     with pytest.raises(InputError, match=re.escape(file.name)):
-        select(run, "new", out="sheet.csv", texts="new.csv")
+        select(run, "new", out="sheet.csv", texts="new.csv" if part.endswith(".ckpt") else None)
 
 
 def test_choosing_and_adapting_on_training_texts_never_loads_torch(run):

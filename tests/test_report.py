@@ -163,7 +163,7 @@ def test_the_page_stands_alone_with_every_table_and_figure(report):
     for name in ("figure-2", "figure-3", "figure-5", "figure-6", "spending"):
         assert (report / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
     assert "9 labels is below the range measured" in page and "With 800 labels: " in page
-    assert set(table(report, "groups")["group"]) == {"Target group", "Control group", "Target minus control"}
+    assert set(table(report, "groups")["group"]) == {"target group", "control group"}
     assert set(table(report, "mixed-effects")["sampler"]) == {"random", "balanced", "informative"}
 
 

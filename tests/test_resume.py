@@ -134,7 +134,7 @@ def test_the_latest_checkpoint_advances_while_the_score_worsens(settings):
     )
     assert last["global_step"] == 32 > best["global_step"] == 4 * results.metrics["best_epoch"]
     assert sorted(os.listdir(results.folder / "checkpoints")) == ["best.ckpt", "last.ckpt"]
-    assert best["annoshot"]["format_version"] == 3 and "optimizer_states" not in best
+    assert best["annoshot"]["format_version"] == 4 and "optimizer_states" not in best
 
 
 def test_a_named_checkpoint_continues_in_another_folder_and_only_once(settings, tmp_path, after_call):

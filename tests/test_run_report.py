@@ -12,6 +12,7 @@ from sklearn.metrics import f1_score
 
 import annoshot
 from annoshot.core.task import Task
+from annoshot.corpus.traits import Traits
 from annoshot.datamodules import Annotations
 from annoshot.reporting.page import ReportTable, Section, write_report
 from annoshot.runs.results import Results, save_results, scalars
@@ -37,7 +38,7 @@ def write_run(folder, labels_each, classes=("no", "yes")):
     chances = rng.dirichlet([1] * len(classes), (2, len(labels)))
     tables = [labels.join(task.table(own, own.argmax(axis=1))) for own in chances]
     facts = {"k": 4, "epochs": 1, "best_epoch": 1, "labels_used": 9, "labels_used_for": {"stage1_training": 9}}
-    save_results(folder, task, *tables, labels[["item_id", "annotator", "label"]][:0], 1, 5, facts)
+    save_results(folder, task, *tables, labels[["item_id", "annotator", "label"]][:0], 1, 5, Traits(), facts)
     return Results.load(folder)
 
 
@@ -68,7 +69,7 @@ def test_a_sparse_run_leads_with_all_labels_and_says_whom_its_means_cover(tmp_pa
 def test_a_dense_run_leads_with_all_annotators(tmp_path, capsys):
     show_results(write_run(tmp_path, [8, 8]))
     printed = capsys.readouterr().out
-    assert "F1, all annotators" in printed and "all labels" not in printed
+    assert "F1, all annotators" in printed and "  F1, all labels" not in printed
 
 
 @given(name=st.sampled_from(["predictions.csv", "predictions_unadapted.csv", "metrics.json"]), share=st.floats(0, 0.98))

@@ -34,7 +34,7 @@ def pool_of(votes, labels=None, asked=None):
 )
 def test_contract(own_methods, name, size, classes, k, rounds, seed):
     rng, asked, sample = np.random.default_rng(seed), set(), load_sampler(name)
-    design = Design(rng.normal(size=(size + 5, classes - 1)), rng.normal(size=(size + 5, classes - 1, 4)))
+    design = Design.plain(rng.normal(size=(size + 5, classes - 1)), rng.normal(size=(size + 5, classes - 1, 4)))
     pool = pool_of(rng.integers(0, 3, (size, classes)), rng.integers(0, classes, size), asked)
     pool = replace(pool, design=design[:size], reference=design[size:], rounds=rounds)
     picks = sample(pool, k, seed)

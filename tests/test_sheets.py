@@ -178,7 +178,7 @@ def test_a_full_disk_saves_all_or_nothing_and_the_same_command_then_works(run):
     before = files(Path())
     with room_for_only(3000):
         adapt(run, table)
-    with room_for_only(3000):
+    with room_for_only(2000):
         select(run, "new", out="sheet.csv")
     assert files(Path()) == before
     assert [profile.rows["new"] for profile in adapt(run, table)] == [1, 30]

@@ -103,6 +103,35 @@ def test_a_cell_is_the_run_that_train_gives(finished, settings, method):
 
 
 @pytest.mark.slow
+def test_annotator_models_read_a_cells_very_labels_and_learn_who_is_judging(tiny, tmp_path):
+    rows = label_rows(200, 4)
+    contrary = Annotations.from_frame(rows.assign(label=rows["label"].where(rows["annotator"] != "Ann2", 1)))
+    grid = "study.baselines=annotator_token,annotator_embedding", "study.methods=bayes", "study.samplers=random"
+    chosen = (
+        *tiny,
+        *grid,
+        "study.ks=8",
+        "study.seeds=0",
+        "study.workers=1",
+        "stage1.weight_decay=0",
+        "stage1.head_lr=0.02",
+    )
+    results = annoshot.study("brexit", [*chosen, f"out={tmp_path}"], annotations=contrary)
+    cells = results.cells.query("model != 'two_stage' or k == 8").set_index("model")
+    assert len(cells) == 3 and set(cells["labels_used"]) == {3 * 160 + 8}
+    assert (results.annotators.query("annotator == 1")["f1"] > 0.95).all()
+    table = pd.read_csv(tmp_path / "report/tables/annotator-models.csv").set_index("minus")
+    for score in ("log_loss", "macro_f1"):
+        gaps = cells[f"{score}_pooled"]["two_stage"] - cells[f"{score}_pooled"][table.index]
+        assert table[score].tolist() == pytest.approx(gaps.tolist(), abs=1e-5)
+    run = annoshot.train(
+        "brexit", [*tiny, "stage1.epochs=0", "adapt.method=bayes", f"out={tmp_path}/run"], annotations=contrary
+    )
+    read = training_view(contrary, cells["fit"]["annotator_token"].model, 0)[0].labels.query("annotator == 3")
+    assert set(contrary.items["id"][read["item"]]) == set(pd.read_csv(run.folder / "shots.csv")["item_id"])
+
+
+@pytest.mark.slow
 def test_the_search_runs_once_a_model_and_takes_the_best_on_validation(finished):
     for branch in finished.branches[:4]:
         scores = {rates: finished.store.validation_score(Fit(branch.model, 0, rates)) for rates in branch.candidates}

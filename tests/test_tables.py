@@ -208,7 +208,8 @@ def test_everything_irregular_is_counted(tmp_path):
         1,NA,007,1,train
         1,NA,007,0,train
         1,NA,7.0,,
-        2,na,7,1,test
+        2,null,7,1,test
+        5,NULL,7,0,train
         3,,Al,1,dev
         4,{"long " * 500},al,n/a,train
         4,{"long " * 500},al,0,train
@@ -219,9 +220,8 @@ def test_everything_irregular_is_counted(tmp_path):
         "Cells that read n/a, taken as no label: 1",
         "Rows without a label, left out: 1",
         "Labels that the same annotator gave again, of which the last counts (1 differ): 1",
-        "Items whose text is also in a later split, moved there: 1",
+        "Items whose text is also in a later split, left out: 1",
         "Items with an empty text, kept: 1",
-        "Texts that stand under several ids, kept as separate items of one split: 1",
         "Texts of over 2,000 characters, which model.max_tokens may cut: 1",
         "Annotators with fewer than 20 labels (007, 7, Al and 1 more), kept: 4",
         "Annotators whose names differ only in case or spacing (Al, al), kept: 2",

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 from contextlib import suppress
+from dataclasses import replace
 
 import pandas as pd
 import psutil
@@ -12,6 +13,7 @@ import pytest
 import yaml
 
 from annoshot import Interrupted, train
+from annoshot.corpus.traits import Traits
 from annoshot.datamodules import Annotations
 from annoshot.lightning_modules import MultiTaskModule
 from annoshot.settings import TrackingSettings
@@ -89,15 +91,20 @@ def test_without_a_login_everything_is_logged_offline(settings, server, monkeypa
     assert summary(children[0]["history"])["annotator/f1"] == scores["Ann4"]["f1"]
 
 
-def test_no_text_private_name_or_path_is_logged(settings, encoder):
+@pytest.mark.parametrize("send_traits", [False, True])
+def test_no_text_private_name_path_or_small_group_is_logged(settings, encoder, send_traits):
     rows = label_rows()
     rows = rows.assign(annotator="secret-" + rows["annotator"], text="secret " + rows["text"])
-    chosen = settings("tracking.mode=offline", "stage1.annotators=secret-Ann1,secret-Ann2")
-    folder = train(chosen, annotations=Annotations.from_frame(rows)).folder
+    chosen = settings(
+        "tracking.mode=offline", "stage1.annotators=secret-Ann1,secret-Ann2", f"tracking.traits={send_traits}"
+    )
+    faith = dict.fromkeys(rows["annotator"], "widespread") | {"secret-Ann3": "secret sect"}
+    folder = train(chosen, annotations=replace(Annotations.from_frame(rows), traits=Traits.of({"faith": faith}))).folder
     runs = offline_runs(folder)
     assert len(runs) == 5 and runs[0]["config"]["stage1"]["annotators"] == ["annotator-1", "annotator-2"]
     sent = b"".join(file.read_bytes() for file in folder.glob("wandb/offline-*/**/*") if file.is_file())
     assert b"annotator-6" in sent and b"secret" not in sent
+    assert (b"widespread" in sent) == (b"faith" in sent) == send_traits
     assert str(encoder) not in str(runs)
     assert pd.read_csv(folder / "aliases.csv").iloc[5].tolist() == ["annotator-6", "secret-Ann6"]
 

@@ -70,7 +70,8 @@ def test_only_the_counted_labels_can_change_a_prediction(settings, method, sampl
     assert original.metrics["labels_used"] == counted.sum() == 3 * 80 + 3 * 8
     assert train_flipping(~counted, "unread").predictions[OUTPUTS].equals(original.predictions[OUTPUTS])
     changed = train_flipping(shots & (rows["annotator"] == "Ann4"), "shots").predictions
-    assert set(changed["annotator"][changed["probability"] != original.predictions["probability"]]) == {"Ann4"}
+    change = (changed["probability"] - original.predictions["probability"]).abs().groupby(changed["annotator"]).mean()
+    assert change.idxmax() == "Ann4" and (change > 0).sum() == (6 if method == "bayes" else 1)
 
 
 @pytest.mark.parametrize(
@@ -204,7 +205,9 @@ def test_simulated_errors_are_scored_but_never_stored_or_served(settings, method
     true, given = (pd.read_csv(results.folder / "shots.csv") for results in (sound, forgetful))
     assert true["item_id"].equals(given["item_id"]) and 0.17 < (true["label"] != given["label"]).mean() < 0.4
     differs = sound.predictions != forgetful.predictions
-    assert not differs["label"].any() and differs["probability"].equals(sound.predictions["stage"] == "fs")
+    assert not differs["label"].any() and differs["probability"].equals(
+        (sound.predictions["stage"] == "fs") | (method == "bayes")
+    )
     assert load_people(forgetful.folder) == load_people(sound.folder)
     served = [Predictor(results.folder)(["Fix the chart today."]) for results in (sound, forgetful)]
     pd.testing.assert_frame_equal(*served, atol=1e-3)

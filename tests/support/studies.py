@@ -1,9 +1,13 @@
 """Study folders with simulated predictions, of any size and without any training."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from annoshot.core.task import Task
+from annoshot.corpus.brexit import GROUPS
+from annoshot.corpus.traits import Traits
 from annoshot.datamodules import Annotations
 from annoshot.settings import StudySettings
 from annoshot.settings.loading import load
@@ -26,7 +30,8 @@ def simulated_corpus(names, texts=300, classes=("not hate", "hate"), kept=1.0):
     split = np.array(["train"] * 14 + ["val"] * 3 + ["test"] * 3)[rows["item_id"] % 20]
     rows = rows.assign(text=rows["item_id"], label=label, split=split)
     rows = rows[rng.random(len(rows)) < np.resize(kept, len(rows))]
-    return Annotations.from_frame(rows, classes, released_names=names)
+    groups = {name: group for name, group in GROUPS.items() if name in names}
+    return replace(Annotations.from_frame(rows, classes, released_names=names), traits=Traits.of({"group": groups}))
 
 
 def write_study(folder, annotations, overrides, share_done=1.0):

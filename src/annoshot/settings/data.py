@@ -32,6 +32,8 @@ class DataSettings:
     skip_labels: list[str] | None = setting(None, "Values that mean no label, such as unsure or 99", takes_none=True)
     all_submitted: bool = setting(False, "Argilla: take responses whose status the export does not give as submitted")
     traits: list[str] | None = setting(
-        None, "Columns that describe the annotators; unset is all of data.traits_file's, and [] is none"
+        None,
+        "Columns that describe the annotators; unset is all of data.traits_file's, and [] is none",
+        may_be_empty=True,
     )
     traits_file: str | None = setting(None, "A table with a row for each annotator; unset finds LeWiDi's")

@@ -14,6 +14,7 @@ def setting(default: Any, meaning: str, **rules: Any) -> Any:
 
     The rules `choices`, `at_least`, `above` and `at_most` hold for a value, or for each in a list.
     With `extensible`, a choice may also be `package.module:Name`.
+    A list needs an entry, unless it `may_be_empty`.
     `replaced_by` names the keys that unset this one when a later file or an override gives them.
     """
     metadata = {"meaning": meaning, **rules}
@@ -67,6 +68,8 @@ def walk(section: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any], Any]
 
 def _unmet_demand(declared: Field[Any], value: Any) -> str | None:
     rules = declared.metadata
+    if value == [] and rules.get("may_be_empty"):
+        return None
     if value in ("", []):
         return "filled in"
     if "choices" in rules and value not in rules["choices"]:

@@ -70,6 +70,7 @@ class _Fit:
         self.means = np.zeros((len(groups), len(self.parameters.kinds)))
         self.covariances = np.zeros((*self.means.shape, self.means.shape[1]))
         self.slip_rates = np.full(len(groups), slips.FIRST_RATE)
+        self.if_slip = slips.by_chance(labels.label, link.classes, 0.0 if labels.tilt is None else labels.tilt)
         self.precision, self.pull = np.zeros(len(labels)), np.zeros((len(labels), link.text_size))
         # The typical annotator is the mean of those who tuned the encoder, or else of everyone.
         self.weights = np.bincount(labels.person, labels.trained_on if self.seen.any() else None, len(groups))
@@ -115,7 +116,7 @@ class _Fit:
             bounds = (self.link.size * np.append(starts, len(person))).tolist()
             for who, start, end in zip(person[starts].tolist(), bounds, bounds[1:], strict=False):
                 sums[who] += rows[start:end].T @ weighted[start:end]
-            evidence = slips.rate_log_likelihoods(score.of(self.labels.label[part]), self.link.classes)
+            evidence = slips.rate_log_likelihoods(score.of(self.labels.label[part]), self.if_slip[part])
             slip_evidence[person[starts]] += np.add.reduceat(evidence, starts)
         precision = np.linalg.inv(self.population.covariance)
         self.covariances = np.linalg.inv(sums[:, :, :-1] + precision)
@@ -160,10 +161,14 @@ class _Fit:
         )
 
     def _centre_people(self) -> None:
-        """Conditions on a mean of zero. Otherwise the people and the shared part would slowly trade places."""
-        total_covariance = np.tensordot(self.weights**2.0, self.covariances, axes=1)
-        excess = np.linalg.solve(total_covariance, self.weights @ self.means)
-        self.means -= self.weights[:, None] * (self.covariances @ excess)
+        """Conditions on a weighted mean of zero, or the people and the shared part would slowly trade places.
+
+        Styles and slipping people are left out. Little holds those, so they would be moved in place of the rest.
+        """
+        weights, centred = self.weights * (1 - self.slip_rates) ** 2, ~self.parameters.is_style
+        gains = weights[:, None, None] * self.covariances[:, :, centred]
+        excess = np.linalg.solve(np.tensordot(weights, gains, axes=1)[centred], weights @ self.means[:, centred])
+        self.means -= gains @ excess
 
     def _parts(self) -> Iterator[slice]:
         step = max(1, _NUMBERS_AT_ONCE // max(self.link.size * self.means.shape[1], self.link.classes))
@@ -182,7 +187,7 @@ class _Fit:
         labels, (latent, basis) = self.labels[part], self._latent(part)
         variance = self.variance[part] + self.noise[part] + doubt
         score = self.link.score(latent, variance, labels.label, 0.0 if labels.tilt is None else labels.tilt)
-        meant = slips.chance_meant(score.of(labels.label), self.slip_rates[labels.person], self.link.classes)
+        meant = slips.chance_meant(score.of(labels.label), self.if_slip[part], self.slip_rates[labels.person])
         return score, basis, meant
 
 

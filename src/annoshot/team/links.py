@@ -15,7 +15,8 @@ from annoshot.team.odds import contrasts, to_probabilities
 
 _MOST_STYLES = 5
 _NARROWEST_POINT = 1e-4
-_STYLE_RIDGE = 0.01
+_STEPS_FOR_STYLES, _STYLE_RIDGE = 3, 2.0
+_TINY = 1e-12
 
 
 class Score(NamedTuple):
@@ -86,8 +87,9 @@ class Classes:
     def score(self, latent: Floats, variance: Floats, labels: Indices, tilt: Floats | float = 0.0) -> Score:
         probabilities, moves = self.probabilities(latent, variance, tilt), contrasts(self.classes)
         softening = _softening(variance)[:, None]
-        mean, covariance = _moments(probabilities, moves)
-        information = covariance / softening[:, None] ** 2
+        mean, outer_products = probabilities @ moves, (moves[:, :, None] * moves[:, None]).reshape(self.classes, -1)
+        squares = (probabilities @ outer_products).reshape(-1, self.size, self.size)
+        information = (squares - mean[:, :, None] * mean[:, None]) / softening[:, None] ** 2
         curvature = np.einsum("nii->n", information) / self.size
         return Score(probabilities, (moves[labels] - mean) / softening, information, curvature)
 
@@ -102,8 +104,8 @@ class Classes:
 class Ratings:
     """An ordered scale, by a cumulative logit.
 
-    The first latent number is a position among the `cuts` between the points. The others are a person's style:
-    smooth preferences along the scale, such as for its ends, which reweigh the points.
+    The first latent number is a position among the `cuts` between the points. The others are a person's style.
+    The second draws their cuts together, so that they use the ends more. The rest reweigh the points, in waves.
     """
 
     cuts: Floats
@@ -127,55 +129,70 @@ class Ratings:
     def text_size(self) -> int:
         return 1
 
-    @cached_property
-    def styles(self) -> Floats:
-        """Shape (classes, size - 1): cosines along the scale, without the first, which the position stands for."""
-        waves = np.arange(2, self.size + 1)
-        return np.cos(np.pi * np.outer(np.arange(self.classes) + 0.5, waves) / self.classes)
-
     def probabilities(self, latent: Floats, variance: Floats, tilt: Floats | float = 0.0) -> Floats:
         return self._reweighed(self._at_most(latent, variance), latent, tilt)
 
     def score(self, latent: Floats, variance: Floats, labels: Indices, tilt: Floats | float = 0.0) -> Score:
         at_most, softening, rows = self._at_most(latent, variance), _softening(variance), np.arange(len(labels))
         probabilities = self._reweighed(at_most, latent, tilt)
-        slopes = (at_most[:, 1:] + at_most[:, :-1] - 1) / softening[:, None]
-        slopes -= np.einsum("nc,nc->n", probabilities, slopes)[:, None]
-        weighted, information = probabilities * slopes, np.empty((len(latent), self.size, self.size))
-        mean_style, information[:, 1:, 1:] = _moments(probabilities, self.styles)
-        information[:, 0, 0] = np.einsum("nc,nc->n", weighted, slopes)
-        information[:, 0, 1:] = information[:, 1:, 0] = weighted @ self.styles
-        gradient = np.column_stack([slopes[rows, labels], self.styles[labels] - mean_style])
-        edges = at_most[rows, [labels, labels + 1]]
-        return Score(probabilities, gradient, information, (edges * (1 - edges)).sum(axis=0) / softening**2)
+        slopes = self._slopes(latent, at_most, softening, probabilities)
+        information = slopes * probabilities[:, None] @ slopes.transpose(0, 2, 1)
+        density = at_most * (1 - at_most)
+        bends = density[:, 1:] + density[:, :-1]
+        beyond_usual = (bends[rows, labels] - np.einsum("nc,nc->n", probabilities, bends)) / softening**2
+        return Score(probabilities, slopes[rows, :, labels], information, (information[:, 0, 0] + beyond_usual).clip(0))
 
     def refitted(self, latent: Floats, variance: Floats, labels: Indices) -> "Ratings":
         at_most = self.probabilities(latent, variance).cumsum(axis=1)[:, :-1]
         # Half a notional label at each point keeps unused points possible.
         counts = np.bincount(labels, minlength=self.classes) + 0.5
         surplus = len(labels) * counts.cumsum()[:-1] / counts.sum() - at_most.sum(axis=0)
-        step = surplus / ((1 / _softening(variance)) @ (at_most * (1 - at_most)) + 1e-9)
+        step = surplus / ((_stretch(latent) / _softening(variance)) @ (at_most * (1 - at_most)) + 1e-9)
         return Ratings(_ascending(self.cuts + step.clip(-1, 1)))
 
     def latent_of(self, log_odds: Floats, variance: float) -> Floats:
-        wanted, latent = to_probabilities(log_odds).clip(1e-12), np.zeros((len(log_odds), self.size))
-        at_most = _cumulative(wanted)
+        wanted, latent = to_probabilities(log_odds), np.zeros((len(log_odds), self.size))
+        at_most, variances = _cumulative(wanted), np.full(len(latent), variance)
         positions = self.cuts - _softening(variance) * logit(at_most)
         latent[:, 0] = np.average(positions, axis=1, weights=at_most * (1 - at_most))
-        lacking = wanted * np.log(wanted / self.probabilities(latent, np.full(len(latent), variance)))
-        mean, covariance = _moments(wanted, self.styles)
-        moved = lacking @ self.styles - lacking.sum(axis=1, keepdims=True) * mean
-        latent[:, 1:] = np.linalg.solve(covariance + _STYLE_RIDGE * np.eye(self.size - 1), moved[:, :, None])[:, :, 0]
+        for _ in range(_STEPS_FOR_STYLES):
+            at_most = self._at_most(latent, variances)
+            found = self._reweighed(at_most, latent, 0.0)
+            slopes = self._slopes(latent, at_most, _softening(variances), found)[:, 1:]
+            precision = slopes * found[:, None] @ slopes.transpose(0, 2, 1) + _STYLE_RIDGE * np.eye(self.size - 1)
+            gradient = slopes @ wanted[:, :, None] - _STYLE_RIDGE * latent[:, 1:, None]
+            latent[:, 1:] += np.linalg.solve(precision, gradient)[:, :, 0].clip(-1, 1)
         return latent
+
+    @cached_property
+    def _waves(self) -> Floats:
+        """Shape (size - 2, classes): cosines along the scale, without the two that position and stretch stand for."""
+        return np.cos(np.pi * np.outer(np.arange(3, self.size + 1), np.arange(self.classes) + 0.5) / self.classes)
 
     def _at_most(self, latent: Floats, variance: Floats) -> Floats:
         """Returns shape (labels, classes + 1): the chance of each point or a lower one, after a leading 0."""
-        cuts = np.concatenate([[-np.inf], self.cuts, [np.inf]])
-        return np.asarray(expit((cuts - latent[:, :1]) / _softening(variance)[:, None]))
+        centre = self.cuts.mean()
+        cuts = np.concatenate([[-np.inf], self.cuts - centre, [np.inf]]) * _stretch(latent)[:, None]
+        return np.asarray(expit((cuts + (centre - latent[:, :1])) / _softening(variance)[:, None]))
 
     def _reweighed(self, at_most: Floats, latent: Floats, tilt: Floats | float) -> Floats:
-        weights = (np.diff(at_most, axis=1) + 1e-12) * np.exp((latent[:, 1:] @ self.styles.T + tilt).clip(-50, 50))
+        weights = (np.diff(at_most, axis=1) + _TINY) * np.exp((latent[:, 2:] @ self._waves + tilt).clip(-50, 50))
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+    def _slopes(self, latent: Floats, at_most: Floats, softening: Floats, probabilities: Floats) -> Floats:
+        """Returns shape (labels, size, classes): the gradient of each point's log-probability."""
+        slopes = np.empty((len(latent), self.size, self.classes))
+        slopes[:, 0] = (at_most[:, 1:] + at_most[:, :-1] - 1) / softening[:, None]
+        moved = at_most * (1 - at_most) * np.pad(self.cuts - self.cuts.mean(), 1)
+        slopes[:, 1] = (
+            np.diff(moved, axis=1) / (np.diff(at_most, axis=1) + _TINY) * (-_stretch(latent) / softening)[:, None]
+        )
+        slopes[:, 2:] = self._waves
+        return np.asarray(slopes - slopes @ probabilities[:, :, None])
+
+
+def _stretch(latent: Floats) -> Floats:
+    return np.exp(-latent[:, 1].clip(-10, 10))
 
 
 def _softening(variance: Floats | float) -> Floats:
@@ -189,10 +206,3 @@ def _ascending(cuts: Floats) -> Floats:
 
 def _cumulative(probabilities: Floats) -> Floats:
     return np.asarray(probabilities.cumsum(axis=1)[:, :-1].clip(1e-9, 1 - 1e-9))
-
-
-def _moments(probabilities: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """Returns the mean and the covariance of each class's row of values, under each row of probabilities."""
-    size, mean = values.shape[1], probabilities @ values
-    squares = probabilities @ (values[:, :, None] * values[:, None]).reshape(len(values), -1)
-    return mean, squares.reshape(-1, size, size) - mean[:, :, None] * mean[:, None]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from annoshot.core.arrays import Features, Floats, Indices
 from annoshot.team import slips
@@ -10,13 +11,14 @@ from annoshot.team.links import Link
 from annoshot.team.posterior import Posterior
 
 # Where the spreads start, in log-odds: of the intercepts, styles, slope and factors. The labels then move them.
-_FIRST_SPREADS = np.array([1.5, 0.5, 0.12, 0.7])
+_FIRST_SPREADS = np.array([2.0, 0.5, 0.12, 0.7])
 _FIRST_TRAIT_SHARE = 1.0
-# How many people's worth of evidence each starting value counts for
+# How much evidence each starting value counts for, in people or in parameters
 _SPREAD_COUNT = 8
-_TRAIT_COUNT = 8
+_TRAIT_COUNT = 30
 _INDEPENDENCE_COUNT = 20
 _SLIP_COUNT = 20
+_ROUNDS_FOR_SPREADS = 5
 _MOST_FACTOR_AXES = 12
 _MOST_FACTORS = 24
 
@@ -45,6 +47,10 @@ class Parameters:
         """Each parameter's position in `_FIRST_SPREADS`."""
         moved = len(self.pivot)
         return np.repeat(np.arange(4), [moved, self.size - moved, 1, moved * len(self.axis_scales)])
+
+    @property
+    def is_style(self) -> NDArray[np.bool_]:
+        return np.asarray(self.kinds == 1)
 
     def terms(self, position: Floats, axes: Features) -> Floats:
         """Returns all that `basis` needs of each text."""
@@ -120,13 +126,16 @@ class Population:
         squares = residuals.T @ residuals + (effects.T * penalties) @ effects
         # MacKay's update divides by how many parameters the labels have settled, and converges far faster than EM.
         settled = people - np.einsum("ij,ji->i", unknown, precision)
-        variances = (np.bincount(kinds, np.diag(squares), 4) + _SPREAD_COUNT * _FIRST_SPREADS**2) / (
-            np.bincount(kinds, settled, 4).clip(0) + _SPREAD_COUNT
-        )
+        variances = _FIRST_SPREADS[kinds] ** 2
+        for _ in range(_ROUNDS_FOR_SPREADS):
+            # Those of a kind are drawn towards their geometric mean, which one large spread cannot dominate.
+            logs = np.bincount(kinds, np.log(variances), 4) + np.log(_FIRST_SPREADS**2)
+            usual = np.exp(logs / (np.bincount(kinds, minlength=4) + 1))
+            variances = (np.diag(squares) + _SPREAD_COUNT * usual[kinds]) / (settled.clip(0) + _SPREAD_COUNT)
         settled_effects = (1 - penalties * np.diag(effect_covariance))[1:].sum() * settled.sum() / (known.sum() + 1e-9)
         effect_squares = ((effects[1:] @ precision) * effects[1:]).sum()
         return Population(
-            (squares + unknown + _INDEPENDENCE_COUNT * np.diag(variances[kinds])) / (people + _INDEPENDENCE_COUNT),
+            (squares + unknown + _INDEPENDENCE_COUNT * np.diag(variances)) / (people + _INDEPENDENCE_COUNT),
             effects,
             effect_covariance.astype(np.float64),
             float((effect_squares + _TRAIT_COUNT * _FIRST_TRAIT_SHARE) / (settled_effects + _TRAIT_COUNT)),

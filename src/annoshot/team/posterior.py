@@ -55,7 +55,7 @@ class Design:
     @cached_property
     def log_odds(self) -> Floats:
         """Shape (texts, classes - 1). The prediction for a typical annotator."""
-        return from_logits(np.log(self.link.probabilities(self.latent, self.variance).clip(1e-300)))
+        return from_logits(np.log(self.link.probabilities(self.at(self.prior.mean), self.variance).clip(1e-300)))
 
     @cached_property
     def basis(self) -> Floats:
@@ -74,7 +74,7 @@ class Design:
     def probabilities(self, parameters: Floats, doubt: Floats | float = 0.0) -> Floats:
         """Returns shape (texts, classes): their opinion, with no more slips than the most careful people make."""
         probabilities = self.link.probabilities(self.at(parameters), self.variance + doubt)
-        return slips.with_slips(probabilities, 0.0 if self.slip_shares is None else slips.RATES[0], self.classes)
+        return slips.with_slips(probabilities, 1 / self.classes, 0.0 if self.slip_shares is None else slips.RATES[0])
 
     def believing(self, prior: "Posterior") -> "Design":
         return replace(self, prior=prior)
@@ -97,6 +97,7 @@ class Posterior:
         if not len(given):
             return prior
         mean, meant, prior_precision = prior.mean, np.ones(len(given)), np.linalg.inv(prior.covariance)
+        if_slip = slips.by_chance(given, link.classes, tilt)
 
         def cost(parameters: Floats) -> float:
             probabilities = link.probabilities(shots.at(parameters), shots.variance, tilt)
@@ -106,9 +107,9 @@ class Posterior:
         for number in range(_MOST_NEWTON_STEPS):
             score = link.score(shots.at(mean), shots.variance, given, tilt)
             if shots.slip_shares is not None:
-                evidence = slips.rate_log_likelihoods(score.of(given), link.classes).sum(axis=0)
+                evidence = slips.rate_log_likelihoods(score.of(given), if_slip).sum(axis=0)
                 rate = slips.rate_chances(evidence, shots.slip_shares) @ slips.RATES
-                meant = slips.chance_meant(score.of(given), slips.FIRST_RATE if number < 2 else rate, link.classes)
+                meant = slips.chance_meant(score.of(given), if_slip, slips.FIRST_RATE if number < 2 else rate)
             weighted = (meant[:, None, None] * score.information @ shots.basis).reshape(rows.shape)
             precision = prior_precision + rows.T @ weighted
             gradient = rows.T @ (meant[:, None] * score.gradient).ravel() - prior_precision @ (mean - prior.mean)
