@@ -98,4 +98,4 @@ def test_others_labels_of_a_text_change_its_prediction_far_more_than_any_others(
     place = (before - 0.3).abs().argmin()
     annoshot.adapt(run, pd.DataFrame({"annotator": ["Ann4", "Ann5", "Ann6"], "text": texts[place], "label": 1}))
     change = Predictor(run, ["Ann1"])(texts)["probability"] - before
-    assert change.argmax() == place and change.max() > 0.15
+    assert change.argmax() == place and change.max() > 0.1

@@ -64,7 +64,8 @@ def test_a_links_gradient_and_information_are_those_of_its_probabilities(link):
 
 
 @pytest.mark.parametrize("link", [Classes(3), scale(6), scale(101)], ids=lambda own: own.classes)
-def test_a_heads_prediction_becomes_the_latent_numbers_that_give_it(link):
+def test_a_heads_prediction_becomes_the_latent_numbers_that_give_it(link, monkeypatch):
+    monkeypatch.setattr("annoshot.team.links._STYLE_RIDGE", 0.05)
     latent = np.random.default_rng(0).normal(size=(20, link.size)) * [2, *[0.2] * (link.size - 1)]
     wanted = link.probabilities(latent, np.full(20, 2.0))
     found = link.probabilities(link.latent_of(from_logits(np.log(wanted)), 2.0), np.full(20, 2.0))

@@ -67,6 +67,7 @@ def test_numbers_are_cut_into_thirds_and_a_newcomers_falls_into_one():
         (ROWS, {"traits": ["team"]}, "There is no column team"),
         (ROWS, {"traits_file": "strangers.csv"}, "traits for none of the annotators"),
         (ROWS, {"traits_file": "nameless.csv"}, "which column of nameless.csv holds the annotator"),
+        (ROWS, {"traits_file": "summed.csv"}, "Line 3 of summed.csv"),
         (ROWS, {"traits_file": "lost.csv"}, "lost.csv"),
         (ROWS, {"traits_file": "crowd.csv", "traits": ["code"]}, "over the limit of 500"),
         (
@@ -79,6 +80,7 @@ def test_numbers_are_cut_into_thirds_and_a_newcomers_falls_into_one():
 def test_a_mistake_is_one_clear_error(tmp_path, monkeypatch, frame, settings, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "strangers.csv").write_text("annotator,team\nx,red\ny,red\n")
+    (tmp_path / "summed.csv").write_text("annotator,age\nAnn1,30\nTotal,30\n")
     (tmp_path / "nameless.csv").write_text("colour,team\nx,red\ny,red\n")
     (tmp_path / "crowd.csv").write_text("annotator,code\n" + "".join(f"Ann{n},c{n}\n" for n in range(600)))
     with pytest.raises(InputError, match=message):

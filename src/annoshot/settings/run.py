@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+from annoshot.core.errors import InputError
 from annoshot.settings.data import DataSettings
 from annoshot.settings.schema import Schema, setting
 
@@ -173,3 +174,8 @@ class Settings(Schema):
         {"accelerator": "auto", "devices": None, "num_nodes": None, "precision": "auto"},
         "Arguments of Lightning's Trainer; unset counts follow the launcher, else 1",
     )
+
+    def check(self) -> None:
+        super().check()
+        if self.stage1.epochs == 0 and self.stage1.members > 1:
+            raise InputError("With stage1.epochs=0, all members would be one frozen encoder. Set stage1.members=1.")

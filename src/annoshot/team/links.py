@@ -15,7 +15,8 @@ from annoshot.team.odds import contrasts, to_probabilities
 
 _MOST_STYLES = 5
 _NARROWEST_POINT = 1e-4
-_STEPS_FOR_STYLES, _STYLE_RIDGE = 3, 2.0
+_STEPS_FOR_STYLES = 3
+_STYLE_RIDGE = 2.0  # A head's view of how widely a text's ratings spread is only worth a part.
 _TINY = 1e-12
 
 
@@ -192,7 +193,7 @@ class Ratings:
 
 
 def _stretch(latent: Floats) -> Floats:
-    return np.exp(-latent[:, 1].clip(-10, 10))
+    return np.asarray(np.exp(-latent[:, 1].clip(-10, 10)))
 
 
 def _softening(variance: Floats | float) -> Floats:

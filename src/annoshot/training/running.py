@@ -8,7 +8,6 @@ from lightning import Callback, Trainer
 from lightning.pytorch.strategies import DDPStrategy
 
 from annoshot.core.console import say
-from annoshot.core.errors import InputError
 from annoshot.corpus.annotations import Annotations
 from annoshot.corpus.corpora import read_corpus
 from annoshot.datamodules import AnnotatorDataModule
@@ -36,8 +35,6 @@ from annoshot.training.resuming import RunFolder, as_begun
 def run_training(settings: Settings, annotations: Annotations | pd.DataFrame | None) -> Results:
     """Trains, or continues, or finds the run finished. Every check comes before the first write."""
     check_trainer_settings(settings.trainer)
-    if settings.stage1.epochs == 0 and settings.stage1.members > 1:
-        raise InputError("With stage1.epochs=0, all members would be the same frozen encoder. Set stage1.members=1.")
     data = AnnotatorDataModule(*as_begun(settings, read_corpus(settings.data, annotations)))
     folder = RunFolder(data.settings, data)
     if results := folder.finished_results():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from annoshot.core.errors import InputError, listing
-from annoshot.corpus.formats import sources
+from annoshot.corpus.formats import sources, wide
 from annoshot.corpus.formats.columns import Finder, is_bookkeeping, plain, spelt_like
 from annoshot.corpus.formats.table import Table
 from annoshot.corpus.labels import MISSING, is_number, label_key
@@ -35,6 +35,7 @@ def read_traits_file(path: Path, data: DataSettings, annotators: Sequence[str]) 
     who = finder.find("annotator", preferred=[data.annotator_column]) or finder.find("user", preferred=plain_names)
     if who is None:
         raise finder.doubt("annotator", [], found_none=True)
+    wide.refuse_totals(table, who)
     if data.traits is None:
         columns = [name for name in finder.free if not is_bookkeeping(name) and name not in plain_names]
     else:
@@ -89,6 +90,6 @@ def _values(table: Table, who: str, columns: Sequence[str]) -> dict[str, dict[st
 
 
 def _makes_groups(cells: list[str]) -> bool:
-    """Whether a column holds numbers, or values that people share."""
+    """Whether a column holds mostly numbers, or values that people share."""
     keys = list(map(label_key, cells))
-    return len(set(keys)) <= max(2, 0.8 * len(keys)) or all(map(is_number, keys))
+    return len(set(keys)) <= max(2, 0.8 * len(keys)) or sum(map(is_number, keys)) > len(keys) / 2
