@@ -48,11 +48,8 @@ def learn_team(data: AnnotatorDataModule, features: Features, heads: TrainedHead
         heads: Calibrated. None if the encoder is frozen.
     """
     annotations, tuned = data.annotations, heads is not None
-    training, reference, keys = (
-        annotations.items_in("train"),
-        data.reference_items,
-        text_keys(annotations.items["text"]),
-    )
+    training, reference = annotations.items_in("train"), data.reference_items
+    keys = text_keys(annotations.items["text"])
     used = data.training_labels if len(data.stage1) else data.training_labels[:0]
     item, person, label = (used[name].to_numpy() for name in ("item", "annotator", "label"))
     labels = Labels(keys[item], person, label, np.full(len(label), tuned))

@@ -62,9 +62,9 @@ class PersonModel:
             assert by_head is not None
             return by_head
         by_team = self.posterior.probabilities(design())
-        return (
-            by_team if self.head is None or by_head is None else pooled(by_team, by_head, self.model.panel.head_weight)
-        )
+        if self.head is None or by_head is None:
+            return by_team
+        return pooled(by_team, by_head, self.model.panel.head_weight)
 
 
 @dataclass(frozen=True)

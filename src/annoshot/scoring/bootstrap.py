@@ -61,11 +61,8 @@ class Resampler:
 
     def _by_item(self, predictions: pd.DataFrame, groups: "pd.Index", values: NDArray[Any]) -> sparse.csr_array:
         """Returns a row for each row of values and each group, so that one product with the weights sums them."""
-        places = (
-            groups.get_indexer(pd.Index(predictions["group"])),
-            self._items.get_indexer(pd.Index(predictions["item"])),
-        )
-        shape = len(groups), len(self._items)
+        rows = groups.get_indexer(pd.Index(predictions["group"]))
+        places, shape = (rows, self._items.get_indexer(pd.Index(predictions["item"]))), (len(groups), len(self._items))
         return sparse.vstack(
             [sparse.csr_array((own, places), shape) for own in values.astype(np.float32)], format="csr"
         )

@@ -37,10 +37,8 @@ def score_trait_groups(
     for trait in dict.fromkeys(trait for trait, _ in members):
         group_of = {name: group for (own, group), names in members.items() if own == trait for name in names}
         group_of = {name: group for name, group in group_of.items() if name in counts}
-        known, groups = (
-            predictions.assign(group=predictions["annotator"].map(group_of)),
-            pd.Index([*group_of.values()]).unique(),
-        )
+        known = predictions.assign(group=predictions["annotator"].map(group_of))
+        groups = pd.Index([*group_of.values()]).unique()
         f1, others = resampler.f1(known, groups), resampler.f1(known, groups, of_the_rest=True)
         for group, own, rest, log_loss in zip(groups, f1, others, resampler.log_loss(known, groups), strict=True):
             names = counts.index.intersection(list(members[trait, group]))

@@ -124,10 +124,8 @@ class Fitter:
         stage1 = replace(self._settings.stage1, annotators=[self.annotations.annotators[0]], **fit.rates._asdict())
         data = AnnotatorDataModule(replace(self._settings, seed=fit.seed, stage1=stage1), marked.corpus, marked.tokens)
         module, score = self.fit(MultiTaskModule(data.settings, data, marked.encoder).to(self.device))
-        network, scored = (
-            FrozenNetwork(module.network, self.tokens.tokenizer, self.precision),
-            marked.corpus.items_in("val", "test"),
-        )
+        network = FrozenNetwork(module.network, self.tokens.tokenizer, self.precision)
+        scored = marked.corpus.items_in("val", "test")
         features = np.zeros((len(marked.corpus.items), marked.encoder.width), np.float32)
         features[scored] = network.encode(data.tokens, scored)
         heads, _ = calibrated_heads(network, data, features, stage1.calibrate)

@@ -56,10 +56,8 @@ class _Fit:
         self.keys, self.item = np.unique(labels.key, return_inverse=True)
         distinct, first = np.unique(items.keys, return_index=True)
         rows = first[positions_in(distinct, self.keys)]
-        self.offsets, self.axes = (
-            items.coordinates[rows, : link.size].astype(np.float64),
-            items.coordinates[rows, link.size :],
-        )
+        self.offsets = items.coordinates[rows, : link.size].astype(np.float64)
+        self.axes = items.coordinates[rows, link.size :]
         self.seen = np.bincount(self.item, labels.trained_on, len(self.keys)) > 0
         # What the encoder memorised of a text is less true of those who did not teach it.
         self.noise = unseen_variance * (self.seen[self.item] & ~labels.trained_on)

@@ -185,9 +185,8 @@ class Ratings:
         slopes = np.empty((len(latent), self.size, self.classes))
         slopes[:, 0] = (at_most[:, 1:] + at_most[:, :-1] - 1) / softening[:, None]
         moved = at_most * (1 - at_most) * np.pad(self.cuts - self.cuts.mean(), 1)
-        slopes[:, 1] = (
-            np.diff(moved, axis=1) / (np.diff(at_most, axis=1) + _TINY) * (-_stretch(latent) / softening)[:, None]
-        )
+        slopes[:, 1] = np.diff(moved, axis=1) / (np.diff(at_most, axis=1) + _TINY)
+        slopes[:, 1] *= (-_stretch(latent) / softening)[:, None]
         slopes[:, 2:] = self._waves
         return np.asarray(slopes - slopes @ probabilities[:, :, None])
 

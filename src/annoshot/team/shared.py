@@ -57,10 +57,8 @@ class Shared:
         """
         own_variance = self.item_variances[seen.astype(int)]
         precision, pull = precision / (1 + own_variance * precision), pull / (1 + own_variance * precision)[:, None]
-        prior_precision, step = (
-            1 / _prior_variances(self.weight_variances, axes.shape[1]),
-            1 + len(axes) // _MOST_TEXTS_FOR_CURVATURE,
-        )
+        prior_precision = 1 / _prior_variances(self.weight_variances, axes.shape[1])
+        step = 1 + len(axes) // _MOST_TEXTS_FOR_CURVATURE
         rows = _with_intercept(axes[::step])
         rows *= np.sqrt(step * precision[::step])[:, None]
         covariance = np.linalg.inv(np.diag(prior_precision) + rows.T @ rows).astype(np.float64)
