@@ -89,7 +89,7 @@ def test_a_later_round_depends_on_the_answers():
     assert first[:8].tolist() == flipped[:8].tolist() and set(first[8:]) != set(flipped[8:])
 
 
-@pytest.mark.parametrize(("classes", "random_k"), [(2, 13), (4, 10)])
+@pytest.mark.parametrize(("classes", "random_k"), [(2, 16), (4, 10)])
 def test_informative_beats_random_with_more_labels(classes, random_k):
     def mean_loss(sampler, k):
         losses = []

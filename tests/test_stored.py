@@ -124,8 +124,9 @@ def test_a_study_continues_and_a_new_one_has_the_same_seeded_results(unpack, cha
     )
     assert set(cells["state"]) == {"done"}
     cells = cells[cells["k"] != 9].reset_index(drop=True)
-    if KEEP_HEADS in changes:
-        cells, expected = (table.query("k == 0 and model != 'no_stage1'") for table in (cells, expected))
+    # Wherever a fit runs, today's model chooses the shots. A new finetune cell repeats its fit.
+    same = "k == 0 and model != 'no_stage1'" if KEEP_HEADS in changes else "method != 'finetune' or k == 4"
+    cells, expected = cells.query(same), expected.query(same)
     pd.testing.assert_frame_equal(cells[expected.columns], expected, atol=1e-4, check_dtype=False)
     assert all(file.read_bytes() == content for file, content in stored.items())
 

@@ -81,13 +81,13 @@ class Classes:
 
     def probabilities(self, latent: Floats, variance: Floats, tilt: Floats | float = 0.0) -> Floats:
         # With the classes first, the sums below run over long rows, which is many times faster.
-        logits = contrasts(self.classes) @ (latent.T / _softening(variance)) + np.transpose(tilt)
+        logits = contrasts(self.classes) @ (latent.T / softening_by(variance)) + np.transpose(tilt)
         odds = np.exp(logits - logits.max(axis=0))
         return np.transpose(odds / odds.sum(axis=0))
 
     def score(self, latent: Floats, variance: Floats, labels: Indices, tilt: Floats | float = 0.0) -> Score:
         probabilities, moves = self.probabilities(latent, variance, tilt), contrasts(self.classes)
-        softening = _softening(variance)[:, None]
+        softening = softening_by(variance)[:, None]
         mean, outer_products = probabilities @ moves, (moves[:, :, None] * moves[:, None]).reshape(self.classes, -1)
         squares = (probabilities @ outer_products).reshape(-1, self.size, self.size)
         information = (squares - mean[:, :, None] * mean[:, None]) / softening[:, None] ** 2
@@ -98,7 +98,7 @@ class Classes:
         return self
 
     def latent_of(self, log_odds: Floats, variance: float) -> Floats:
-        return log_odds * _softening(variance)
+        return log_odds * softening_by(variance)
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Ratings:
         """Returns the link whose position 0 is typical of the more doubtful of these predictions."""
         logits = logit(at_most := _cumulative(probabilities))
         doubt = np.exp(np.log(at_most * (1 - at_most)).mean(axis=1))
-        return cls(_ascending(_softening(variance) * np.average(logits, axis=0, weights=doubt)))
+        return cls(_ascending(softening_by(variance) * np.average(logits, axis=0, weights=doubt)))
 
     @property
     def classes(self) -> int:
@@ -134,7 +134,7 @@ class Ratings:
         return self._reweighed(self._at_most(latent, variance), latent, tilt)
 
     def score(self, latent: Floats, variance: Floats, labels: Indices, tilt: Floats | float = 0.0) -> Score:
-        at_most, softening, rows = self._at_most(latent, variance), _softening(variance), np.arange(len(labels))
+        at_most, softening, rows = self._at_most(latent, variance), softening_by(variance), np.arange(len(labels))
         probabilities = self._reweighed(at_most, latent, tilt)
         slopes = self._slopes(latent, at_most, softening, probabilities)
         information = slopes * probabilities[:, None] @ slopes.transpose(0, 2, 1)
@@ -148,18 +148,18 @@ class Ratings:
         # Half a notional label at each point keeps unused points possible.
         counts = np.bincount(labels, minlength=self.classes) + 0.5
         surplus = len(labels) * counts.cumsum()[:-1] / counts.sum() - at_most.sum(axis=0)
-        step = surplus / ((_stretch(latent) / _softening(variance)) @ (at_most * (1 - at_most)) + 1e-9)
+        step = surplus / ((_stretch(latent) / softening_by(variance)) @ (at_most * (1 - at_most)) + 1e-9)
         return Ratings(_ascending(self.cuts + step.clip(-1, 1)))
 
     def latent_of(self, log_odds: Floats, variance: float) -> Floats:
         wanted, latent = to_probabilities(log_odds), np.zeros((len(log_odds), self.size))
         at_most, variances = _cumulative(wanted), np.full(len(latent), variance)
-        positions = self.cuts - _softening(variance) * logit(at_most)
+        positions = self.cuts - softening_by(variance) * logit(at_most)
         latent[:, 0] = np.average(positions, axis=1, weights=at_most * (1 - at_most))
         for _ in range(_STEPS_FOR_STYLES):
             at_most = self._at_most(latent, variances)
             found = self._reweighed(at_most, latent, 0.0)
-            slopes = self._slopes(latent, at_most, _softening(variances), found)[:, 1:]
+            slopes = self._slopes(latent, at_most, softening_by(variances), found)[:, 1:]
             precision = slopes * found[:, None] @ slopes.transpose(0, 2, 1) + _STYLE_RIDGE * np.eye(self.size - 1)
             gradient = slopes @ wanted[:, :, None] - _STYLE_RIDGE * latent[:, 1:, None]
             latent[:, 1:] += np.linalg.solve(precision, gradient)[:, :, 0].clip(-1, 1)
@@ -174,7 +174,7 @@ class Ratings:
         """Returns shape (labels, classes + 1): the chance of each point or a lower one, after a leading 0."""
         centre = self.cuts.mean()
         cuts = np.concatenate([[-np.inf], self.cuts - centre, [np.inf]]) * _stretch(latent)[:, None]
-        return np.asarray(expit((cuts + (centre - latent[:, :1])) / _softening(variance)[:, None]))
+        return np.asarray(expit((cuts + (centre - latent[:, :1])) / softening_by(variance)[:, None]))
 
     def _reweighed(self, at_most: Floats, latent: Floats, tilt: Floats | float) -> Floats:
         weights = (np.diff(at_most, axis=1) + _TINY) * np.exp((latent[:, 2:] @ self._waves + tilt).clip(-50, 50))
@@ -195,7 +195,7 @@ def _stretch(latent: Floats) -> Floats:
     return np.asarray(np.exp(-latent[:, 1].clip(-10, 10)))
 
 
-def _softening(variance: Floats | float) -> Floats:
+def softening_by(variance: Floats | float) -> Floats:
     return np.asarray(np.sqrt(1 + np.pi / 8 * variance))
 
 

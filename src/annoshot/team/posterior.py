@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from annoshot.core.arrays import Floats
 from annoshot.team import slips
-from annoshot.team.links import Classes, Link
+from annoshot.team.links import Classes, Link, softening_by
 from annoshot.team.odds import from_logits
 
 _MOST_NEWTON_STEPS = 100
@@ -128,8 +128,10 @@ class Posterior:
 
     def evidence(self, texts: Design) -> Floats:
         """Returns the basis, weighted so that a text's rows R would add Rᵀ R to the precision if it were labelled."""
-        any_label = np.zeros(len(texts), np.int64)
-        information = texts.link.score(texts.at(self.mean), texts.variance + self._doubt(texts), any_label).information
+        any_label, variance = np.zeros(len(texts), np.int64), texts.variance + self._doubt(texts)
+        information = texts.link.score(texts.at(self.mean), variance, any_label).information
+        # Doubt about the person is averaged over. Unlike that about the text, it is no noise in the label.
+        information *= (softening_by(variance) / softening_by(texts.variance))[:, None, None]
         root = np.linalg.cholesky(information + 1e-12 * np.eye(information.shape[1]))
         evidence: Floats = root.transpose(0, 2, 1) @ texts.basis
         return evidence
