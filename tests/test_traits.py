@@ -116,7 +116,7 @@ def test_a_group_is_scored_as_scikit_learn_scores_its_labels(trained):
     expected = {"f1": f1, "f1_gap": f1 - others, "log_loss": log_loss(strict["label"], strict["probability"])}
     for key, value in (expected | {"disparity": disparity}).items():
         estimate, low, high = found[key]
-        assert estimate == pytest.approx(value, abs=1e-5) and low < high and (low < value < high or key == "disparity")
+        assert estimate == pytest.approx(value, abs=1e-5) and low < value < high
     page = annoshot.report(trained.folder).read_text()
     assert found["annotators"] == 6 and "style: &lt;b&gt;mild" in page and f"{f1:.3f} [" in page
 

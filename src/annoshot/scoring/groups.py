@@ -43,9 +43,9 @@ def score_trait_groups(
         for group, own, rest, log_loss in zip(groups, f1, others, resampler.log_loss(known, groups), strict=True):
             names = counts.index.intersection(list(members[trait, group]))
             disparity = pd.DataFrame(own_f1[averaged.isin(names)]).std().to_numpy(np.float64)
-            intervals = (list(Interval.of_resamples(score)) for score in (own, own - rest, log_loss, disparity))
+            intervals = [*map(Interval.of_resamples, (own, own - rest, log_loss)), Interval.of_spread(disparity)]
             row = {"trait": trait, "group": group, "annotators": len(names), "labels": counts[names].sum()}
-            rows.append(row | dict(zip(GROUP_SCORES, intervals, strict=True)))
+            rows.append(row | dict(zip(GROUP_SCORES, map(list, intervals), strict=True)))
     return list(json_ready(rows))
 
 

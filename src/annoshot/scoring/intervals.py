@@ -26,6 +26,14 @@ class Interval(NamedTuple):
         return cls(estimate, *np.nanquantile(resampled, [0.025, 0.975]))
 
     @classmethod
+    def of_spread(cls, statistic: Floats) -> "Interval":
+        """Does so for a spread among annotators, around its estimate. Resampling adds noise, which inflates it."""
+        if np.isnan(statistic[1:]).all():
+            return cls.of_resamples(statistic)
+        shifted = statistic[1:] - np.nanmedian(statistic[1:]) + statistic[0]
+        return cls.of_resamples(np.append(statistic[0], shifted.clip(0)))
+
+    @classmethod
     def of_mean(cls, values: ArrayLike) -> "Interval":
         """Returns the mean with Student's interval, which one value cannot give."""
         sample = np.asarray(values, dtype=float)

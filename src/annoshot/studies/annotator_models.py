@@ -16,6 +16,7 @@ from annoshot.lightning_modules.encoder import TextEncoder
 from annoshot.lightning_modules.heads import Heads, take_rows
 
 _EMBEDDING_WIDTH = 128
+_EMBEDDING_GAIN = 10  # At the heads' own learning rate, the vectors would hardly leave zero in a few epochs.
 _FEWEST_TEXTS_FOR_OWN_THRESHOLD = 30
 
 
@@ -29,7 +30,8 @@ class EmbeddingHeads(Heads):
         self.hidden, self.output = nn.Linear(width, _EMBEDDING_WIDTH), nn.Linear(_EMBEDDING_WIDTH, classes)
 
     def forward(self, features: torch.Tensor, annotator: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.output(nn.functional.gelu(self.hidden(features) + take_rows(self.who, annotator)))
+        hidden = self.hidden(features) + _EMBEDDING_GAIN * take_rows(self.who, annotator)
+        logits: torch.Tensor = self.output(nn.functional.gelu(hidden))
         return logits
 
     @torch.no_grad()

@@ -81,7 +81,8 @@ class PairedComparisons:
                 )
                 against = Comparison("f1_overall", ours, {"model": "multitask", "size": size})
                 gain, others_gain = (np.subtract(*self._resampled(against, some)[:2]) for some in (names, others))
-                found = [Interval.of_resamples(own) for own in (f1, disparity, gain, gain - others_gain)]
+                found = [Interval.of_resamples(f1), Interval.of_spread(disparity)]
+                found += map(Interval.of_resamples, (gain, gain - others_gain))
                 texts = [own.level() for own in found[:2]] + [own.text() for own in found[2:]]
                 shown.append((self._name(ours), view.budget(size), f"{trait}: {group}", *texts))
                 values.append((method, sampler, size, trait, group, *itertools.chain(*found)))
