@@ -16,7 +16,7 @@ from annoshot.lightning_modules.encoder import TextEncoder
 from annoshot.lightning_modules.heads import Heads, take_rows
 
 _EMBEDDING_WIDTH = 128
-_EMBEDDING_GAIN = 10  # At the heads' own learning rate, the vectors would hardly leave zero in a few epochs.
+_EMBEDDING_GAIN = 3  # At the heads' own learning rate, the vectors would hardly leave zero in a few epochs.
 _FEWEST_TEXTS_FOR_OWN_THRESHOLD = 30
 
 
