@@ -1,5 +1,6 @@
 """The team's model as stage 1 leaves it, before any newcomer."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ from annoshot.team.projection import FIRST_UNSEEN_VARIANCE, Projection
 
 # A frozen encoder's axes must carry the task itself.
 _AXES_WHEN_TUNED, _AXES_WHEN_FROZEN = 96, 256
+# In log-odds. On the public corpora, heads stay below it.
+_USUAL_DISAGREEMENT, _WIDENING = 1.0, 3.0
+_MOST_HEADS_COMPARED = 50
 
 
 class FirstTeam(NamedTuple):
@@ -57,11 +61,13 @@ def learn_team(data: AnnotatorDataModule, features: Features, heads: TrainedHead
     log_odds = (heads or blank_heads(data.task, features)).mean().log_odds(features)
     link = _link(data.task, log_odds[reference])
     projection = Projection.learn(link, features, log_odds, training, _AXES_WHEN_TUNED if tuned else _AXES_WHEN_FROZEN)
-    if tuned:
+    if heads is not None:
+        projection = replace(projection, factor_scale=_factor_scale(link, heads, features[reference]))
         log_odds[seen] = as_if_unseen(log_odds[seen], log_odds[reference])
     coordinates, head_weight = projection.coordinates(features, log_odds), 0.0
     groups = annotations.traits.memberships(data.names(data.stage1))
-    team = fit_team(link, Items(keys[training], coordinates[training]), labels, groups, projection.unseen_variance)
+    items = Items(keys[training], coordinates[training])
+    team = fit_team(link, items, labels, groups, projection.unseen_variance, projection.factor_scale)
     if heads is not None:
         checks = data.validation_labels.sort_values("annotator", kind="stable")
         item, person, label = (checks[name].to_numpy() for name in ("item", "annotator", "label"))
@@ -71,6 +77,14 @@ def learn_team(data: AnnotatorDataModule, features: Features, heads: TrainedHead
         coordinates[~seen] = projection.corrected(coordinates[~seen])
         team = team.with_unseen_variance(projection.unseen_variance)
     return FirstTeam(projection, coordinates, keys, labels, team, head_weight)
+
+
+def _factor_scale(link: Link, heads: TrainedHeads, features: Features) -> float:
+    """Where a few stage-1 annotators differ widely, a newcomer may well do so in ways that they do not."""
+    some = range(0, len(heads), 1 + len(heads) // _MOST_HEADS_COMPARED)
+    positions = np.array([link.latent_of(heads.log_odds(features, head), 0.0)[:, : link.text_size] for head in some])
+    disagreement = np.sqrt((positions - positions.mean(axis=1, keepdims=True)).var(axis=0).mean())
+    return 1 + _WIDENING * max(0.0, float(disagreement) - _USUAL_DISAGREEMENT)
 
 
 def _link(task: Task, log_odds: Floats) -> Link:

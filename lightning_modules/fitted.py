@@ -194,7 +194,8 @@ class FittedModel:
         items = Items(panel.keys[panel.pool_items], panel.coordinates[panel.pool_items])
         items += Items(keys, np.concatenate([shots.texts.coordinates for shots in newcomers]))
         groups = panel.traits.memberships(names, {shots.annotator: shots.traits for shots in newcomers})
-        team = fit_team(panel.projection.link, items, panel.labels + later, groups, panel.projection.unseen_variance)
+        first = panel.projection
+        team = fit_team(first.link, items, panel.labels + later, groups, first.unseen_variance, first.factor_scale)
         return replace(self, joint=JointFit(panel.digest(), team, names, replace(later, tilt=None), groups))
 
     def kept_up_with(self, newcomers: Sequence[Shots]) -> "FittedModel":

@@ -150,7 +150,7 @@ def test_mturk(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "sizes", "ratings"),
-    [("ConvAbuse", (4050, 8, 12168), (-3, -2, -1, 0, 1)), ("MD-Agreement", (10753, 819, 53764), ())],
+    [("ConvAbuse", (4023, 8, 12075), (-3, -2, -1, 0, 1)), ("MD-Agreement", (10753, 819, 53764), ())],
 )
 def test_the_real_lewidi_corpora_need_no_setting(corpora, name, sizes, ratings):
     found = read(next(corpora.glob(f"**/{name}_dataset"), None) or pytest.skip(f"needs {name}"))

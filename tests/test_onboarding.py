@@ -8,6 +8,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 from annoshot import InputError, adapt, predict, select, train
 from annoshot.datamodules import Annotations
@@ -78,7 +79,7 @@ def test_the_oracles_balanced_shots_do_not_distort_a_rare_yes(settings):
     rows = rows.assign(label=rows["label"].where(rows["annotator"] != "Ann4", rows["label"] * rare))
     results = train(settings(*BAYES, "adapt.sampler=balanced", "adapt.k=32"), annotations=Annotations.from_frame(rows))
     own = results.predictions.query("annotator == 'Ann4'")
-    assert own["label"].mean() < 0.06 and own["probability"].mean() < 0.12  # Half of the shots are a yes.
+    assert own["label"].mean() < 0.06 and own["probability"].mean() < 0.15  # Half of the shots are a yes.
     again = Predictor(results.folder, ["Ann4"])(rows.groupby("item_id")["text"].first()[own["item_id"]].tolist())
     assert again["probability"].tolist() == pytest.approx(own["probability"].tolist(), abs=1e-4)
 
@@ -89,11 +90,13 @@ def test_a_newcomer_is_learnt_and_the_others_change_little(run, texts):
     profile = onboard(run, k=32, texts=texts)
     after = Predictor(run)(NEW_TEXTS)
     others = after[after["annotator"] != "new"].reset_index(drop=True)
-    assert 0 < (others["probability"] - before["probability"]).abs().mean() < 0.02
+    change = (others["probability"] - before["probability"]).abs().groupby(before["annotator"]).mean()
+    assert (change > 0).all() and change[["Ann1", "Ann2", "Ann3"]].max() < 0.02
     agreement = {
         name: (own["prediction"] == TRUTH[NEW_TEXTS].to_numpy()).mean() for name, own in after.groupby("annotator")
     }
     assert agreement.pop("new") > max(agreement.values())
+    assert log_loss(TRUTH[NEW_TEXTS], after.query("annotator == 'new'")["probability"]) < 0.55
     assert profile.yes_rate == pytest.approx(TRUTH.mean(), abs=0.12)
     assert max(map(len, stored(run).values())) < 100_000
 

@@ -26,7 +26,9 @@ _NUMBERS_AT_ONCE = 500_000
 _MOST_LABELS_FOR_THE_LINK = 50_000
 
 
-def fit_team(link: Link, items: Items, labels: Labels, groups: Floats, unseen_variance: float) -> Team:
+def fit_team(
+    link: Link, items: Items, labels: Labels, groups: Floats, unseen_variance: float, factor_scale: float = 1.0
+) -> Team:
     """Returns the posterior. It does not depend on the order of the labels, and takes time in step with their number.
 
     Args:
@@ -35,8 +37,16 @@ def fit_team(link: Link, items: Items, labels: Labels, groups: Floats, unseen_va
         labels: Everyone has at least one.
         groups: Shape (people, groups), with a 1 for each group that a person is in.
         unseen_variance: Where the variance of the items' own effects starts, for texts that the encoder has not seen.
+        factor_scale: Widens where the spreads of the factors and the slope start.
     """
-    fit = _Fit(link, items, labels[np.lexsort([labels.label, labels.key, labels.person])], groups, unseen_variance)
+    fit = _Fit(
+        link,
+        items,
+        labels[np.lexsort([labels.label, labels.key, labels.person])],
+        groups,
+        unseen_variance,
+        factor_scale,
+    )
     for sweep in range(_SWEEPS if len(labels) else 0):
         fit.update_items(learn_spreads=sweep > _SWEEPS_BEFORE_PEOPLE)
         if sweep == _SWEEPS_BEFORE_PEOPLE:
@@ -51,7 +61,9 @@ def fit_team(link: Link, items: Items, labels: Labels, groups: Floats, unseen_va
 class _Fit:
     """The state between sweeps. The labels are in order of person."""
 
-    def __init__(self, link: Link, items: Items, labels: Labels, groups: Floats, unseen_variance: float) -> None:
+    def __init__(
+        self, link: Link, items: Items, labels: Labels, groups: Floats, unseen_variance: float, factor_scale: float
+    ) -> None:
         self.link, self.labels, self.groups, self.unseen_variance = link, labels, groups, unseen_variance
         self.keys, self.item = np.unique(labels.key, return_inverse=True)
         distinct, first = np.unique(items.keys, return_index=True)
@@ -62,7 +74,9 @@ class _Fit:
         # What the encoder memorised of a text is less true of those who did not teach it.
         self.noise = unseen_variance * (self.seen[self.item] & ~labels.trained_on)
         self.first_shared = self.shared = Shared.first(self.axes.shape[1], link.text_size, unseen_variance)
-        self.parameters = Parameters.of(link, self.axes if len(labels) else items.coordinates[:, link.size :])
+        self.parameters = Parameters.of(
+            link, self.axes if len(labels) else items.coordinates[:, link.size :], factor_scale
+        )
         self.factor_axes = self.axes[:, : len(self.parameters.axis_scales)].copy()
         self.population = Population.first(self.parameters, groups.shape[1])
         self.means = np.zeros((len(groups), len(self.parameters.kinds)))
@@ -127,7 +141,7 @@ class _Fit:
             self.slip_rates = chances @ slips.RATES
         if sweep >= _SWEEPS_BEFORE_POPULATION:
             self.population = self.population.refitted(
-                self.parameters.kinds, self.means, self.covariances, self.groups, chances
+                self.parameters, self.means, self.covariances, self.groups, chances
             )
 
     def update_messages(self) -> None:

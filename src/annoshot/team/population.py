@@ -12,6 +12,7 @@ from annoshot.team.posterior import Posterior
 
 # Where the spreads start, in log-odds: of the intercepts, styles, slope and factors. The labels then move them.
 _FIRST_SPREADS = np.array([2.0, 0.5, 0.12, 0.7])
+_MOST_SLOPE_SCALE = 3.0
 _FIRST_TRAIT_SHARE = 1.0
 # How much evidence each starting value counts for, in people or in parameters
 _SPREAD_COUNT = 8
@@ -30,21 +31,24 @@ class Parameters:
     Attributes:
         pivot: The typical annotator's latent numbers around which the slope turns.
         axis_scales: One for each of the texts' first axes that has factors.
+        first_spreads: Where the spread of each kind of parameter starts.
     """
 
     size: int
     pivot: Floats
     axis_scales: Floats
+    first_spreads: Floats
 
     @classmethod
-    def of(cls, link: Link, axes: Features) -> "Parameters":
+    def of(cls, link: Link, axes: Features, factor_scale: float) -> "Parameters":
         used = axes[:, : min(_MOST_FACTOR_AXES, _MOST_FACTORS // link.text_size)]
         spread = np.sqrt(np.square(used).sum(dtype=np.float64) / max(len(used), 1))
-        return cls(link.size, np.zeros(link.text_size), np.full(used.shape[1], 1 / (spread or 1)))
+        first_spreads = _FIRST_SPREADS * [1, 1, min(factor_scale, _MOST_SLOPE_SCALE), factor_scale]
+        return cls(link.size, np.zeros(link.text_size), np.full(used.shape[1], 1 / (spread or 1)), first_spreads)
 
     @property
     def kinds(self) -> Indices:
-        """Each parameter's position in `_FIRST_SPREADS`."""
+        """Each parameter's position in `first_spreads`."""
         moved = len(self.pivot)
         return np.repeat(np.arange(4), [moved, self.size - moved, 1, moved * len(self.axis_scales)])
 
@@ -87,7 +91,7 @@ class Population:
 
     @classmethod
     def first(cls, parameters: Parameters, groups: int) -> "Population":
-        spreads = _FIRST_SPREADS[parameters.kinds]
+        spreads = parameters.first_spreads[parameters.kinds]
         effects, known = np.zeros((1 + groups, len(spreads))), np.zeros((1 + groups, 1 + groups))
         return cls(np.diag(spreads**2), effects, known, _FIRST_TRAIT_SHARE, slips.FIRST_SHARES)
 
@@ -112,7 +116,7 @@ class Population:
         )
 
     def refitted(
-        self, kinds: Indices, means: Floats, covariances: Floats, groups: Floats, slip_chances: Floats
+        self, parameters: Parameters, means: Floats, covariances: Floats, groups: Floats, slip_chances: Floats
     ) -> "Population":
         """Takes one step of empirical Bayes, given each person's posterior."""
         people, precision, unknown = len(means), np.linalg.inv(self.covariance), covariances.sum(axis=0)
@@ -126,10 +130,11 @@ class Population:
         squares = residuals.T @ residuals + (effects.T * penalties) @ effects
         # MacKay's update divides by how many parameters the labels have settled, and converges far faster than EM.
         settled = people - np.einsum("ij,ji->i", unknown, precision)
-        variances = _FIRST_SPREADS[kinds] ** 2
+        kinds, first = parameters.kinds, parameters.first_spreads**2
+        variances = first[kinds]
         for _ in range(_ROUNDS_FOR_SPREADS):
             # Those of a kind are drawn towards their geometric mean, which one large spread cannot dominate.
-            logs = np.bincount(kinds, np.log(variances), 4) + np.log(_FIRST_SPREADS**2)
+            logs = np.bincount(kinds, np.log(variances), 4) + np.log(first)
             usual = np.exp(logs / (np.bincount(kinds, minlength=4) + 1))
             variances = (np.diag(squares) + _SPREAD_COUNT * usual[kinds]) / (settled.clip(0) + _SPREAD_COUNT)
         settled_effects = (1 - penalties * np.diag(effect_covariance))[1:].sum() * settled.sum() / (known.sum() + 1e-9)

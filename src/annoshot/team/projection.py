@@ -21,6 +21,7 @@ class Projection:
         weights: Shape (axes, width). With `bias`, the principal components of what the head leaves unexplained.
         scale: One for each coordinate. With `shift`, it corrects those of a text that the encoder did not train on.
         unseen_variance: That of such a text's own effect, which its coordinates do not tell.
+        factor_scale: Above 1 where the stage-1 annotators differ more than usual over kinds of text.
     """
 
     link: Link
@@ -29,6 +30,7 @@ class Projection:
     scale: Floats
     shift: Floats
     unseen_variance: float = FIRST_UNSEEN_VARIANCE
+    factor_scale: float = 1.0
 
     @classmethod
     def learn(cls, link: Link, features: Features, log_odds: Floats, training: Indices, most_axes: int) -> "Projection":

@@ -76,7 +76,7 @@ def run_report(results: Results, settings: dict[str, Any], record: dict[str, Any
         Section("Annotators", [_chart(annotators, metrics), _annotator_table(annotators)]),
     ]
     if metrics["groups"]:
-        sections.append(Section("Groups", [_group_table(metrics)]))
+        sections.insert(1, Section("Groups", [_group_table(metrics)]))
     return write_report(results.folder / REPORT, f"Run: {results.folder.resolve().name}", facts, sections)
 
 

@@ -11,10 +11,12 @@ from annoshot.reporting.page import MISSING, Alert, Block, ReportTable
 from annoshot.reporting.published import MAIN_SAMPLER
 from annoshot.reporting.titles import title
 from annoshot.scoring.summary import SCORES
+from annoshot.settings.study import ANNOTATOR_MODELS
 from annoshot.studies.report.view import StudyView
 from annoshot.studies.setups import SETUP, where, with_k_as_text
 
 Row = dict[str, Any]
+_WITH_A_BUDGET = ("two_stage", "multitask", *ANNOTATOR_MODELS)
 _BASELINES: list[Row] = [{"model": "multitask"}, {"model": "two_stage", "k": 0}]
 _MAIN_SCORES = ("f1_overall", "disparity", "mcc", "auc", "log_loss", "soft_cross_entropy", "mae")
 
@@ -98,7 +100,7 @@ def baseline_table(view: StudyView) -> Block:
     for setup in setups.to_dict("records"):
         line = {
             "Model": title(**{key: setup[key] for key in SETUP}),
-            "Budget": view.budget(setup["size"]) if setup["model"] in ("two_stage", "multitask") else "100%",
+            "Budget": view.budget(setup["size"]) if setup["model"] in _WITH_A_BUDGET else "100%",
             "Labels": f"{setup['labels_used']:,.0f}" if setup["done"] else MISSING,
         }
         line |= {heading: number(setup[key], "") for key, heading in headings.items()}

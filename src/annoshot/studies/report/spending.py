@@ -129,7 +129,7 @@ def _chart(view: StudyView) -> Chart:
     def draw(own: pd.DataFrame, label: str, **style: Any) -> None:
         if len(own):
             own = own.sort_values("labels_used")
-            axes.plot(own["labels_used"], own[score], label=label, **style)
+            axes.plot(own["labels_used"], own[score], label=label, clip_on=False, **style)
 
     for series, method in enumerate(view.methods):
         adapted = where(setups, model="two_stage", method=method, sampler=view.main_sampler)
