@@ -21,8 +21,8 @@ from annoshot.team.projection import FIRST_UNSEEN_VARIANCE, Projection
 
 # A frozen encoder's axes must carry the task itself.
 _AXES_WHEN_TUNED, _AXES_WHEN_FROZEN = 96, 256
-# In log-odds. On the public corpora, heads stay below it.
-_USUAL_DISAGREEMENT, _WIDENING = 1.0, 3.0
+# In log-odds. On the public corpora, heads stay below half of it.
+_USUAL_DISAGREEMENT, _WIDENING = 2.0, 4.0
 _MOST_HEADS_COMPARED = 50
 
 
