@@ -37,7 +37,7 @@ def fit_team(
         labels: Everyone has at least one.
         groups: Shape (people, groups), with a 1 for each group that a person is in.
         unseen_variance: Where the variance of the items' own effects starts, for texts that the encoder has not seen.
-        factor_scale: Widens where the spreads among people start.
+        factor_scale: Widens where the spreads of the factors and the slope start.
     """
     fit = _Fit(
         link,

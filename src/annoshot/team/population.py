@@ -12,7 +12,7 @@ from annoshot.team.posterior import Posterior
 
 # Where the spreads start, in log-odds: of the intercepts, styles, slope and factors. The labels then move them.
 _FIRST_SPREADS = np.array([2.0, 0.5, 0.12, 0.7])
-_MOST_WIDENING = 3.0  # Of the intercepts and the slope
+_MOST_SLOPE_WIDENING = 3.0
 _FIRST_TRAIT_SHARE = 1.0
 # How much evidence each starting value counts for, in people or in parameters
 _SPREAD_COUNT = 8
@@ -43,8 +43,7 @@ class Parameters:
     def of(cls, link: Link, axes: Features, factor_scale: float) -> "Parameters":
         used = axes[:, : min(_MOST_FACTOR_AXES, _MOST_FACTORS // link.text_size)]
         spread = np.sqrt(np.square(used).sum(dtype=np.float64) / max(len(used), 1))
-        capped = min(factor_scale, _MOST_WIDENING)
-        first_spreads = _FIRST_SPREADS * [capped, 1, capped, factor_scale]
+        first_spreads = _FIRST_SPREADS * [1, 1, min(factor_scale, _MOST_SLOPE_WIDENING), factor_scale]
         return cls(link.size, np.zeros(link.text_size), np.full(used.shape[1], 1 / (spread or 1)), first_spreads)
 
     @property
