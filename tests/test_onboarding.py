@@ -95,7 +95,7 @@ def test_a_newcomer_is_learnt_and_the_others_change_little(run, texts):
     agreement = {
         name: (own["prediction"] == TRUTH[NEW_TEXTS].to_numpy()).mean() for name, own in after.groupby("annotator")
     }
-    assert agreement.pop("new") >= max(agreement.values())
+    assert agreement.pop("new") > max(agreement.values())
     assert log_loss(TRUTH[NEW_TEXTS], after.query("annotator == 'new'")["probability"]) < 0.7
     assert profile.yes_rate == pytest.approx(TRUTH.mean(), abs=0.12)
     assert max(map(len, stored(run).values())) < 100_000
