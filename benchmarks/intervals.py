@@ -11,7 +11,7 @@ from pathlib import Path
 
 from annoshot import load_settings
 from annoshot.corpus.corpora import read_corpus
-from annoshot.onboarding.profiles import describe
+from annoshot.onboarding.profiles import Profiler
 from annoshot.onboarding.trained_run import TrainedRun
 from annoshot.runs.people import load_people
 
@@ -19,7 +19,7 @@ from annoshot.runs.people import load_people
 def covered(folder: Path) -> list[bool]:
     run, corpus, hits = TrainedRun(folder), read_corpus(load_settings(folder / "config.yaml").data), []
     for name, person in load_people(folder).items():
-        profile = describe(run.model, run.newcomers.shots(person), Counter())
+        profile = Profiler(run, {}).describe(person, Counter())
         given = corpus.labels["label"][corpus.labels["annotator"] == corpus.annotators.index(name)]
         low, high = profile.yes_rate_interval
         hits.append(bool(low <= (given == corpus.classes.index(profile.positive_class)).mean() <= high))

@@ -19,7 +19,7 @@ from annoshot.team.links import Classes, Ratings
 from annoshot.team.posterior import Posterior
 from annoshot.team.projection import Projection
 
-WIDTH, AXES, SHOTS = 768, 256, 16
+WIDTH, SHOTS = 768, 16
 
 
 def measure(count: int, people: int, per_text: int, points: int) -> str:
@@ -33,7 +33,7 @@ def measure(count: int, people: int, per_text: int, points: int) -> str:
     link = Classes(2) if points == 2 else Ratings.like(np.full((1, points), 1 / points), 2.0)
 
     started, rows, no_head = time.perf_counter(), np.arange(texts), np.zeros((texts, points - 1))
-    projection = Projection.learn(link, features, no_head, rows, AXES)
+    projection = Projection.learn(link, features, no_head, rows, tuned=False)
     items = Items(rows, projection.coordinates(features, no_head))
     labels = Labels(item, person, label, np.zeros(count, bool))
     team = fit_team(link, items, labels, np.zeros((people, 0)), projection.unseen_variance)

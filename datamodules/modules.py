@@ -24,7 +24,7 @@ from annoshot.runs.aliases import aliases
 from annoshot.scoring.constant import constant_class
 from annoshot.settings import Settings
 
-_MOST_REFERENCE_TEXTS = 1000
+MOST_REFERENCE_TEXTS = 1000
 
 
 class AnnotatorDataModule(LightningDataModule):
@@ -58,7 +58,7 @@ class AnnotatorDataModule(LightningDataModule):
         self.settings = self.sized(settings)
         assert self.settings.stage1.batch_size is not None
         self.validation_items = annotations.items_in("val")
-        self.reference_items = self.validation_items[:: math.ceil(len(self.validation_items) / _MOST_REFERENCE_TEXTS)]
+        self.reference_items = self.validation_items[:: math.ceil(len(self.validation_items) / MOST_REFERENCE_TEXTS)]
         self.plan = TrainingPlan(
             self.training_labels,
             self.settings.stage1.batch_size,

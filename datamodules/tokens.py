@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 from transformers import AutoConfig, AutoTokenizer
 
 from annoshot.core.arrays import Indices
@@ -57,7 +57,7 @@ def loading_encoder(name: str) -> Iterator[None]:
         ) from error
 
 
-def load_tokenizer(encoder: str, max_tokens: int, keep_end: bool = False) -> Tokenizer:
+def load_tokenizer(encoder: str, max_tokens: int, keep_end: bool = False, prefix: str | None = None) -> Tokenizer:
     """Returns the encoder's tokenizer, set never to pad, and to cut the end or else the start of a long text."""
     with loading_encoder(encoder):
         config = AutoConfig.from_pretrained(encoder, trust_remote_code=False)
@@ -77,6 +77,10 @@ def load_tokenizer(encoder: str, max_tokens: int, keep_end: bool = False) -> Tok
     positions = getattr(config, "max_position_embeddings", None) or 0
     if positions > 0:  # XLNet has no limit, and says -1.
         limit = min(limit, positions - 2)  # RoBERTa's first two positions are reserved.
+    if prefix:  # As a part of the tokenizer, it is stored with the run.
+        tokenizer.normalizer = normalizers.Sequence(
+            [normalizers.Prepend(prefix), *filter(None, [tokenizer.normalizer])]
+        )
     tokenizer.no_padding()
     tokenizer.enable_truncation(limit, direction="left" if keep_end else "right")
     return tokenizer
@@ -99,7 +103,9 @@ class TokenTable:
     @classmethod
     def of_corpus(cls, annotations: Annotations, model: ModelSettings) -> "TokenTable":
         """Of several fields, the last is usually the one that was judged, so such texts keep their end."""
-        tokenizer = load_tokenizer(model.encoder, model.max_tokens, keep_end=len(annotations.layout.text_fields) > 1)
+        tokenizer = load_tokenizer(
+            model.encoder, model.max_tokens, len(annotations.layout.text_fields) > 1, model.prefix
+        )
         return cls(tokenizer, annotations.items["text"].tolist())
 
     def with_token_added(self, items: Indices, added: Indices) -> "TokenTable":

@@ -5,6 +5,7 @@ import hashlib
 import math
 import time
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,36 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
+from tokenizers import Tokenizer
 
 from annoshot.core.errors import InputError, Interrupted, first_line, refuse_newer_format
 from annoshot.core.files import atomic_write
 from annoshot.core.processes import handle_stop_signals
+from annoshot.core.task import Task
 from annoshot.lightning_modules.graphs import forget_graphs
 from annoshot.lightning_modules.network import snapshot
 from annoshot.lightning_modules.ranks import largest
 from annoshot.runs.layout import CHECKPOINT_FORMAT
+from annoshot.settings import Settings
 
 WITH_THE_NEXT = "with the next"
 _SAVED_BYTES_A_SECOND = 5e8
 _WORK_FOR_EACH_SAVE = 20  # Times as long as the save takes
+
+
+def checkpoint_facts(
+    settings: Settings, annotators: list[str], task: Task, architecture: str, tokenizer: Tokenizer
+) -> dict[str, Any]:
+    """Returns all that prediction needs beside the weights, as plain values that load with `weights_only=True`."""
+    return {
+        "format_version": CHECKPOINT_FORMAT,
+        "version": version("annoshot"),
+        "settings": settings.flat(),
+        "annotators": annotators,
+        "classes": list(task.classes),
+        "architecture": architecture,
+        "tokenizer": tokenizer.to_str(),
+    }
 
 
 def read_checkpoint(path: str | Path, verify: bool = True) -> dict[str, Any]:

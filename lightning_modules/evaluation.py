@@ -22,7 +22,7 @@ from annoshot.runs.results import save_results
 def predict_by_heads(model: FittedModel, data: AnnotatorDataModule, labels: pd.DataFrame) -> pd.DataFrame:
     """Adds predictions to rows of `Annotations.labels`. Whoever has no head gets the mean one."""
     assert model.features is not None
-    head = pd.Index(data.stage1 if model.panel.is_tuned else []).get_indexer(pd.Index(labels["annotator"]))
+    head = pd.Index(data.stage1 if model.panel.has_own_heads else []).get_indexer(pd.Index(labels["annotator"]))
     table = predict_labels(
         data.task, model.heads, model.features, labels["item"].to_numpy(), head, data.reference_items
     )
@@ -107,7 +107,7 @@ def evaluate(
         dtype=int,
     )
     shots = _named(data, shots)[["item_id", "annotator", "label"]]
-    checked = len(data.validation_labels) if model.panel.is_tuned else 0  # A frozen encoder needs no correction.
+    checked = len(data.validation_labels) if model.panel.has_own_heads else 0  # A frozen encoder needs no correction.
     counts = {"stage1_training": len(data.training_labels), "stage1_validation": checked}
     counts |= fewshot_labels(adaptations.values())
     facts = facts | {"labels_used": sum(counts.values()), "labels_used_for": counts}

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from annoshot.core.arrays import Features, Floats, Indices
-from annoshot.core.task import Task
+from annoshot.core.arrays import Features, Indices
 from annoshot.core.texts import text_keys
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.team.blending import blend
@@ -14,13 +13,10 @@ from annoshot.team.calibration import as_if_unseen
 from annoshot.team.fitting import fit_team
 from annoshot.team.heads import LinearHeads, TrainedHeads
 from annoshot.team.labels import Items, Labels
-from annoshot.team.links import Classes, Link, Ratings
+from annoshot.team.links import Link
 from annoshot.team.model import Team
-from annoshot.team.odds import to_probabilities
-from annoshot.team.projection import FIRST_UNSEEN_VARIANCE, Projection
+from annoshot.team.projection import Projection, link_for
 
-# A frozen encoder's axes must carry the task itself.
-_AXES_WHEN_TUNED, _AXES_WHEN_FROZEN = 96, 256
 # In log-odds. On the public corpora, heads stay below half of it.
 _USUAL_DISAGREEMENT, _WIDENING = 2.0, 4.0
 _MOST_HEADS_COMPARED = 50
@@ -35,12 +31,7 @@ class FirstTeam(NamedTuple):
     labels: Labels
     team: Team
     head_weight: float
-
-
-def blank_heads(task: Task, features: Features) -> LinearHeads:
-    """Returns one head that finds all classes equally likely."""
-    size = len(task.classes) - 1
-    return LinearHeads(np.zeros((1, size, features.shape[1])), np.zeros((1, size)))
+    validation_labels: Labels
 
 
 def learn_team(data: AnnotatorDataModule, features: Features, heads: TrainedHeads | None) -> FirstTeam:
@@ -58,9 +49,9 @@ def learn_team(data: AnnotatorDataModule, features: Features, heads: TrainedHead
     item, person, label = (used[name].to_numpy() for name in ("item", "annotator", "label"))
     labels = Labels(keys[item], person, label, np.full(len(label), tuned))
     seen = np.isin(keys, labels.key) & tuned
-    log_odds = (heads or blank_heads(data.task, features)).mean().log_odds(features)
-    link = _link(data.task, log_odds[reference])
-    projection = Projection.learn(link, features, log_odds, training, _AXES_WHEN_TUNED if tuned else _AXES_WHEN_FROZEN)
+    log_odds = (heads or LinearHeads.blank(len(data.task.classes), features.shape[1])).mean().log_odds(features)
+    link = link_for(data.task, log_odds[reference])
+    projection = Projection.learn(link, features, log_odds, training, tuned)
     if heads is not None:
         projection = replace(projection, factor_scale=_factor_scale(link, heads, features[reference]))
         log_odds[seen] = as_if_unseen(log_odds[seen], log_odds[reference])
@@ -68,15 +59,17 @@ def learn_team(data: AnnotatorDataModule, features: Features, heads: TrainedHead
     groups = annotations.traits.memberships(data.names(data.stage1))
     items = Items(keys[training], coordinates[training])
     team = fit_team(link, items, labels, groups, projection.unseen_variance, projection.factor_scale)
+    checks = data.validation_labels.sort_values("annotator", kind="stable")
+    item, person, label = (checks[name].to_numpy() for name in ("item", "annotator", "label"))
+    kept = np.flatnonzero(np.isin(item, reference) & (len(data.stage1) > 0))
+    validation = Labels(keys[item], person, label, np.zeros(len(label), bool))[kept]
     if heads is not None:
-        checks = data.validation_labels.sort_values("annotator", kind="stable")
-        item, person, label = (checks[name].to_numpy() for name in ("item", "annotator", "label"))
         rows_of = checks.groupby("annotator").indices
         by_head = np.vstack([heads.probabilities(features[item[rows]], person[rows[0]]) for rows in rows_of.values()])
         projection, head_weight = blend(projection, team, coordinates, item, person, label, by_head)
         coordinates[~seen] = projection.corrected(coordinates[~seen])
         team = team.with_unseen_variance(projection.unseen_variance)
-    return FirstTeam(projection, coordinates, keys, labels, team, head_weight)
+    return FirstTeam(projection, coordinates, keys, labels, team, head_weight, validation)
 
 
 def _factor_scale(link: Link, heads: TrainedHeads, features: Features) -> float:
@@ -85,9 +78,3 @@ def _factor_scale(link: Link, heads: TrainedHeads, features: Features) -> float:
     positions = np.array([link.latent_of(heads.log_odds(features, head), 0.0)[:, : link.text_size] for head in some])
     disagreement = np.sqrt((positions - positions.mean(axis=1, keepdims=True)).var(axis=0).mean())
     return 1 + _WIDENING * max(0.0, float(disagreement) - _USUAL_DISAGREEMENT)
-
-
-def _link(task: Task, log_odds: Floats) -> Link:
-    if task.ratings and not task.binary:
-        return Ratings.like(to_probabilities(log_odds), FIRST_UNSEEN_VARIANCE)
-    return Classes(len(task.classes))

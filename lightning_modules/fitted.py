@@ -4,7 +4,7 @@ Nothing here loads torch until a text has to be encoded.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -22,7 +22,7 @@ from annoshot.runs.layout import POOL
 from annoshot.runs.panel import Panel
 from annoshot.runs.pool import StoredTexts
 from annoshot.team.blending import pooled
-from annoshot.team.fitting import fit_team
+from annoshot.team.fitting import TeamData
 from annoshot.team.heads import TrainedHeads
 from annoshot.team.labels import Items, Labels
 from annoshot.team.model import Team
@@ -148,7 +148,7 @@ class FittedModel:
         """Whether newcomers' labels go into the team's model."""
         return self.panel.team is not None and load_adapter(self.panel.adapt.method).joins_team
 
-    def design(self, texts: Texts) -> Design:
+    def design(self, texts: Texts | Items) -> Design:
         if isinstance(self.panel.projection, FixedPrior):
             return self.panel.projection.design(texts.coordinates)
         assert self.team is not None
@@ -164,53 +164,77 @@ class FittedModel:
         return self.team.population.prior(self.panel.traits.memberships([name], {name: traits or {}})[0])
 
     def posterior(self, shots: Shots) -> Posterior:
-        """Returns the `belief` in a newcomer, updated by those of their labels that are not in it yet."""
+        """Returns the `belief` in a person, updated by those of their labels that are not in it yet."""
         waiting = ~self._holds(shots)
         design = shots.texts.design[waiting].believing(self.belief(shots.annotator, shots.traits))
         return Posterior.fit(design, shots.labels[waiting], to_logits(shots.selection_log_odds[waiting]))
 
     def person(self, name: str, traits: Mapping[str, str] | None = None) -> PersonModel:
         """Returns the model of anyone, from the labels that the team's model holds."""
-        head = self._head_of.get(name) if self.panel.is_tuned else None
+        head = self._head_of.get(name) if self.panel.has_own_heads else None
         by_head_alone = head is not None and self.panel.keep_heads
         return PersonModel(self, None if by_head_alone else self.belief(name, traits), head)
 
-    def joined_by(self, newcomers: Sequence[Shots]) -> "FittedModel":
-        """Returns the model fitted to the labels of stage 1 and of these people, in whatever order they come."""
-        panel, newcomers = self.panel, sorted(newcomers, key=lambda shots: shots.annotator)
-        if not newcomers:
-            return replace(self, joint=None)
-        assert panel.labels is not None and isinstance(panel.projection, Projection)
-        names = (*panel.annotators, *(shots.annotator for shots in newcomers))
-        keys = np.concatenate([shots.texts.keys for shots in newcomers])
-        selection_log_odds = np.concatenate([shots.selection_log_odds for shots in newcomers])
-        later = Labels(
-            keys,
-            np.repeat(np.arange(len(panel.annotators), len(names)), [len(shots.labels) for shots in newcomers]),
-            np.concatenate([shots.labels for shots in newcomers]),
-            np.zeros(len(keys), bool),
-            to_logits(selection_log_odds) if selection_log_odds.any() else None,
-        )
-        items = Items(panel.keys[panel.pool_items], panel.coordinates[panel.pool_items])
-        items += Items(keys, np.concatenate([shots.texts.coordinates for shots in newcomers]))
-        groups = panel.traits.memberships(names, {shots.annotator: shots.traits for shots in newcomers})
-        first = panel.projection
-        team = fit_team(first.link, items, panel.labels + later, groups, first.unseen_variance, first.factor_scale)
-        return replace(self, joint=JointFit(panel.digest(), team, names, replace(later, tilt=None), groups))
+    def team_data(self, later: Sequence[Shots], excluded: Collection[str] = ()) -> tuple[TeamData, tuple[str, ...]]:
+        """Returns the labels of stage 1 followed by these, which replace any on the same text, and everyone's names.
 
-    def kept_up_with(self, newcomers: Sequence[Shots]) -> "FittedModel":
-        """Returns this model, or a new fit if many of all the newcomers' labels are not in it, or any has changed."""
+        The stage-1 labels of the `excluded` are left out.
+        """
+        panel = self.panel
+        assert panel.labels is not None and isinstance(panel.projection, Projection)
+        names = (*panel.annotators, *sorted({shots.annotator for shots in later} - self._head_of.keys()))
+        number_of = {name: number for number, name in enumerate(names)}
+        first = panel.labels[np.flatnonzero(~np.isin(panel.labels.person, [number_of[name] for name in excluded]))]
+        labels, later = first, sorted(later, key=lambda shots: number_of[shots.annotator])
+        asked = np.flatnonzero(np.isin(panel.keys, first.key))
+        items = Items(panel.keys[asked], panel.coordinates[asked])
+        if later:
+            keys = np.concatenate([shots.texts.keys for shots in later])
+            selection_log_odds = np.concatenate([shots.selection_log_odds for shots in later])
+            labels = first.corrected_by(
+                Labels(
+                    keys,
+                    np.concatenate([np.full(len(shots.labels), number_of[shots.annotator]) for shots in later]),
+                    np.concatenate([shots.labels for shots in later]),
+                    np.zeros(len(keys), bool),
+                    to_logits(selection_log_odds) if selection_log_odds.any() else None,
+                )
+            )
+            items += Items(keys, np.concatenate([shots.texts.coordinates for shots in later]))
+        groups = panel.traits.memberships(names, {shots.annotator: shots.traits for shots in later})
+        return TeamData(panel.projection, items or self.reference.located, labels, groups), names
+
+    def joined_by(self, later: Sequence[Shots], excluded: tuple[str, ...] = ()) -> "FittedModel":
+        """Returns the model fitted to the `team_data`, in whatever order the people come."""
+        if not later and not excluded:
+            return replace(self, joint=None)
+        data, names = self.team_data(later, excluded)
+        own = data.labels[len(data.labels) - sum(len(shots.labels) for shots in later) :]
+        joint = JointFit(self.panel.digest(), data.fit(), names, replace(own, tilt=None), data.groups, excluded)
+        return replace(self, joint=joint)
+
+    def kept_up_with(self, later: Sequence[Shots], excluded: tuple[str, ...] = ()) -> "FittedModel":
+        """Returns this model, or a new fit if many of the later labels are not in it, or any has changed."""
         if not self.learns_jointly:
             return self
         assert self.panel.labels is not None
-        held, fitted = sum(int(self._holds(shots).sum()) for shots in newcomers), 0
-        if self.joint:
-            fitted, stated = len(self.joint.labels), {shots.annotator: shots.traits for shots in newcomers}
-            if not np.array_equal(self.panel.traits.memberships(self.joint.names, stated), self.joint.groups):
-                return self.joined_by(newcomers)
-        waiting = sum(len(shots.labels) for shots in newcomers) - held
-        few_wait = waiting == 0 or waiting < _GROWTH_FOR_A_REFIT * (len(self.panel.labels) + fitted)
-        return self if held >= fitted and few_wait else self.joined_by(newcomers)
+        joint, waiting = self.joint, {shots.annotator: int((~self._holds(shots)).sum()) for shots in later}
+        count, fitted = sum(waiting.values()), len(joint.labels) if joint else 0
+        changed = (
+            sum(len(shots.labels) for shots in later) - count < fitted
+            or any(waiting[name] for name in waiting.keys() & self._head_of.keys())  # They may correct stage 1.
+            or excluded != (joint.excluded if joint else ())
+        )
+        if joint and not changed:
+            stated = {shots.annotator: shots.traits for shots in later}
+            changed = not np.array_equal(self.panel.traits.memberships(joint.names, stated), joint.groups)
+        few_wait = count == 0 or count < _GROWTH_FOR_A_REFIT * (len(self.panel.labels) + fitted)
+        return self if few_wait and not changed else self.joined_by(later, excluded)
+
+    def first_labels(self, name: str) -> Labels:
+        """Returns someone's labels in stage 1."""
+        labels = self.panel.labels or Labels.none()
+        return labels[np.flatnonzero(labels.person == self._head_of.get(name, -1))]
 
     @cached_property
     def _head_of(self) -> dict[str, int]:

@@ -12,8 +12,10 @@ from tokenizers import Tokenizer
 
 from annoshot.core.arrays import Features, Indices
 from annoshot.core.errors import InputError, first_line, listing
-from annoshot.datamodules.tokens import TokenTable
-from annoshot.lightning_modules.checkpoints import read_checkpoint, weights_digest, weights_under
+from annoshot.core.files import atomic_write
+from annoshot.core.task import Task
+from annoshot.datamodules.tokens import TokenTable, load_tokenizer
+from annoshot.lightning_modules.checkpoints import checkpoint_facts, read_checkpoint, weights_digest, weights_under
 from annoshot.lightning_modules.encoder import EVERY_BATCH, TextEncoder
 from annoshot.lightning_modules.ensemble import ensemble
 from annoshot.lightning_modules.heads import new_heads
@@ -21,6 +23,7 @@ from annoshot.lightning_modules.memory import release_freed_memory
 from annoshot.lightning_modules.network import AnnotatorNetwork
 from annoshot.lightning_modules.precision import autocast, fastest_precision
 from annoshot.runs.panel import Panel
+from annoshot.settings import Settings
 
 
 @dataclass
@@ -55,6 +58,27 @@ class FrozenNetwork:
         precision = "32-true" if full else fastest_precision(device, members[0].encoder.width)
         return cls(ensemble(members).to(device), Tokenizer.from_str(saved["tokenizer"]), precision, tally=tally)
 
+    @classmethod
+    def pretrained(cls, settings: Settings, task: Task, keep_end: bool) -> "FrozenNetwork":
+        """Loads `model.encoder` as it is, with no heads. `keep_end` is as for `load_tokenizer`."""
+        model, chosen = settings.model, settings.trainer
+        tokenizer = load_tokenizer(model.encoder, model.max_tokens, keep_end, model.prefix)
+        encoder = TextEncoder.from_pretrained(model)
+        device = "cuda" if torch.cuda.is_available() and chosen.get("accelerator") != "cpu" else "cpu"
+        full = str(chosen.get("precision")).startswith("32")
+        network = AnnotatorNetwork(encoder, new_heads("auto", 0, task, encoder.width)).to(device)
+        return cls(network, tokenizer, "32-true" if full else fastest_precision(device, encoder.width))
+
+    def save_untrained(self, path: Path, settings: Settings, task: Task) -> str:
+        """Writes the part of a checkpoint that `load` reads, and returns its `weights_digest`."""
+        checkpoint = {
+            "state_dict": {f"network.{name}": weights.cpu() for name, weights in self.network.state_dict().items()},
+            "annoshot": checkpoint_facts(settings, [], task, self.network.encoder.architecture, self.tokenizer),
+        }
+        with atomic_write(path) as file:
+            torch.save(checkpoint, file)
+        return weights_digest(checkpoint)
+
     def features(self, texts: Sequence[str], encoder: TextEncoder | None = None) -> Features:
         """Returns shape (texts, width), by the stage-1 encoder or by another. A text that repeats is encoded once."""
         number = {text: place for place, text in enumerate(dict.fromkeys(texts))}
@@ -83,7 +107,7 @@ def _network_of(checkpoint: dict[str, Any], panel: Panel) -> AnnotatorNetwork:
         saved["architecture"], saved["settings"]["model.pooling"], weights_under(checkpoint, "network.encoder.")
     )
     try:
-        heads = new_heads(panel.heads_class, len(panel.annotators), panel.task, encoder.width)
+        heads = new_heads(panel.heads_class, len(saved["annotators"]), panel.task, encoder.width)
         heads.load_state_dict(weights_under(checkpoint, "network.heads."))
     except (RuntimeError, TypeError) as error:
         raise InputError(

@@ -1,6 +1,5 @@
 """Stage 1: one encoder and a head for each of a few annotators, trained together."""
 
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from annoshot.core.errors import InputError, listing
 from annoshot.core.seeds import derive_seed
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.datamodules.batches import LabelledBatch, ValidationBatch
-from annoshot.lightning_modules.checkpoints import align_progress
+from annoshot.lightning_modules.checkpoints import align_progress, checkpoint_facts
 from annoshot.lightning_modules.encoder import TextEncoder
 from annoshot.lightning_modules.heads import build_heads
 from annoshot.lightning_modules.memory import release_freed_memory
@@ -24,7 +23,6 @@ from annoshot.lightning_modules.predictions import predict_labels
 from annoshot.lightning_modules.ranks import largest
 from annoshot.lightning_modules.trained_heads import frozen
 from annoshot.lightning_modules.vocabulary import UsedRows
-from annoshot.runs.layout import CHECKPOINT_FORMAT
 from annoshot.runs.results import MOST_TRACKED_ANNOTATORS
 from annoshot.runs.upgrades import upgrade_moments
 from annoshot.scoring.scores import score_annotators
@@ -128,19 +126,13 @@ class MultiTaskModule(LightningModule):
             group["lr"] = peak * factor
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Adds all that prediction needs, as plain values that load with `weights_only=True`."""
-        checkpoint["annoshot"] = {
-            "format_version": CHECKPOINT_FORMAT,
-            "version": version("annoshot"),
-            "settings": self.settings.flat(),
-            "steps_per_epoch": self.data.plan.steps_per_epoch,
+        data, architecture = self.data, self.network.encoder.architecture
+        facts = checkpoint_facts(self.settings, data.names(data.stage1), data.task, architecture, data.tokens.tokenizer)
+        checkpoint["annoshot"] = facts | {
+            "steps_per_epoch": data.plan.steps_per_epoch,
             "passes": self.trainer.accumulate_grad_batches,
-            "data_fingerprint": self.data.annotations.fingerprint,
-            "annotators": self.data.names(self.data.stage1),
-            "classes": list(self.data.annotations.classes),
+            "data_fingerprint": data.annotations.fingerprint,
             "validation": self._validation_scores,
-            "architecture": self.network.encoder.architecture,
-            "tokenizer": self.data.tokens.tokenizer.to_str(),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

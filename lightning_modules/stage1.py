@@ -11,7 +11,7 @@ from annoshot.core.arrays import Features
 from annoshot.corpus.splits import SPLITS
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.lightning_modules.ensemble import HeadsEnsemble
-from annoshot.lightning_modules.first_team import blank_heads, learn_team
+from annoshot.lightning_modules.first_team import learn_team
 from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.heads import BUILT_IN_HEADS, setting_for
 from annoshot.lightning_modules.inference import FrozenNetwork
@@ -59,6 +59,7 @@ def finish_stage1(
         unlabelled = features[reference].astype(np.float64)
         on_reference = [heads.probabilities(unlabelled, head) for head in range(len(heads))]
     else:
+        heads = LinearHeads.blank(len(data.task.classes), features.shape[1])
         design = learnt.team.design(learnt.coordinates[reference])
         on_reference = [learnt.team.posterior(person).probabilities(design) for person in range(len(data.stage1))]
     panel = Panel(
@@ -72,7 +73,7 @@ def finish_stage1(
         annotators=tuple(data.names(data.stage1)),
         traits=data.annotations.traits,
         keep_heads=tuned and (settings.model.keep_heads or heads_class not in BUILT_IN_HEADS),
-        heads=(heads if isinstance(heads, LinearHeads) else None) if tuned else blank_heads(data.task, features),
+        heads=heads if isinstance(heads, LinearHeads) else None,
         heads_class=heads_class,
         calibration=calibration,
         reference_probabilities=np.array(on_reference, "f4"),

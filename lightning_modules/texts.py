@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING
 
 from annoshot.core.arrays import Features, Floats, Indices
 from annoshot.core.texts import text_keys
+from annoshot.team.labels import Items
 from annoshot.team.posterior import Design
 
 if TYPE_CHECKING:
     from annoshot.lightning_modules.fitted import FittedModel
+
+TEXTS_AT_ONCE = 2048
 
 
 class Texts:
@@ -25,7 +28,9 @@ class Texts:
         strings: Sequence[str],
         coordinates: Features | None = None,
         features: Features | None = None,
+        keys: Indices | None = None,
     ) -> None:
+        self._keys = keys
         self._model, self._strings, self._coordinates, self._features = model, strings, coordinates, features
 
     def __len__(self) -> int:
@@ -37,7 +42,7 @@ class Texts:
 
     @cached_property
     def keys(self) -> Indices:
-        return text_keys(self.strings)
+        return text_keys(self.strings) if self._keys is None else self._keys
 
     @cached_property
     def features(self) -> Features:
@@ -50,6 +55,10 @@ class Texts:
         if self._coordinates is not None:
             return self._coordinates
         return self._model.panel.projection.coordinates(self.features, self._model.mean_head.log_odds(self.features))
+
+    @property
+    def located(self) -> Items:
+        return Items(self.keys, self.coordinates)
 
     @property
     def log_odds(self) -> Floats:
@@ -77,7 +86,8 @@ class CorpusTexts(Texts):
 
     @cached_property
     def keys(self) -> Indices:
-        return self._model.panel.keys[self.items]
+        keys = self._model.panel.keys
+        return keys[self.items] if len(keys) else self.items  # A run without a team's model has no use for them.
 
     @cached_property
     def features(self) -> Features:

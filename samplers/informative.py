@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from annoshot.core.arrays import Indices
+from annoshot.core.arrays import Floats, Indices
 from annoshot.samplers.contract import Pool
 from annoshot.team.posterior import Design, Posterior
 
@@ -51,19 +51,46 @@ def most_informative(
     `earlier` is how many items the person has had.
     """
     reference = reference[:: math.ceil(len(reference) / affordable_texts(reference.classes, len(reference)))]
-    evidence, wanted = posterior.evidence(candidates), posterior.evidence(reference)
-    rows, per_text = evidence.reshape(-1, len(posterior.mean)), evidence.shape[1]
+    wanted = posterior.evidence(reference)
     importance = np.tensordot(wanted, wanted, axes=([0, 1], [0, 1]))
-    shifts = rows @ posterior.covariance  # How each label would move the parameters
-    picks: list[int] = []
+    gains, picks = PersonalGains(posterior.evidence(candidates), posterior.covariance, importance), list[int]()
     for number in range(earlier, earlier + min(k, len(candidates))):
-        benefit = np.einsum("ij,ij->i", shifts @ importance, shifts) / (1 + np.einsum("ij,ij->i", shifts, rows))
-        benefit = benefit.reshape(-1, per_text).sum(axis=1) * np.exp(_JITTER * rng.gumbel(size=len(candidates)))
+        benefit = gains.of_each() * jitter(rng, len(candidates))
         if number >= _PICKS_BEFORE_CHECKS and number % _PICKS_A_CHECK == 0:
             benefit = rng.random(len(candidates))
         benefit[picks] = -np.inf
-        picks.append(best := int(benefit.argmax()))
-        own = slice(best * per_text, (best + 1) * per_text)
-        step = np.linalg.solve(np.eye(per_text) + rows[own] @ shifts[own].T, shifts[own])
-        shifts = shifts - np.dot(rows @ shifts[own].T, step)
+        picks.append(int(benefit.argmax()))
+        gains.take(picks[-1])
     return np.array(picks, dtype=np.int64)
+
+
+def jitter(rng: np.random.Generator, count: int) -> Floats:
+    return np.exp(_JITTER * rng.gumbel(size=count))
+
+
+class PersonalGains:
+    """What one person's label of each text would say of that person.
+
+    Args:
+        evidence: From `Posterior.evidence`.
+        covariance: Of their parameters. It shrinks with each label taken.
+        importance: The curvature of the log loss in those parameters.
+    """
+
+    def __init__(self, evidence: Floats, covariance: Floats, importance: Floats) -> None:
+        self.covariance, self._importance = covariance, importance
+        self._rows, self._per_text = evidence.reshape(-1, len(covariance)), evidence.shape[1]
+        self._shifts = self._rows @ covariance  # How each label would move the parameters
+
+    def of_each(self) -> Floats:
+        """Returns twice the expected fall in log loss."""
+        shifts, rows = self._shifts, self._rows
+        gains = np.einsum("ij,ij->i", shifts @ self._importance, shifts) / (1 + np.einsum("ij,ij->i", shifts, rows))
+        return np.asarray(gains.reshape(-1, self._per_text).sum(axis=1))
+
+    def take(self, text: int) -> None:
+        own = slice(text * self._per_text, (text + 1) * self._per_text)
+        shift = self._shifts[own]
+        step = np.linalg.solve(np.eye(self._per_text) + self._rows[own] @ shift.T, shift)
+        self.covariance = self.covariance - shift.T @ step
+        self._shifts = self._shifts - np.dot(self._rows @ shift.T, step)

@@ -192,7 +192,7 @@ def test_any_few_labels_give_proper_probabilities_whatever_their_order(
     rng, link = np.random.default_rng(seed), scale(classes) if ordered and classes > 2 else Classes(classes)
     features, log_odds = size * rng.normal(size=(texts, 5)), rng.normal(0, 5 * (seed % 2), (texts, classes - 1))
     keys, count = np.arange(texts), people * texts
-    items = Items(keys, Projection.learn(link, features, log_odds, keys, 4).coordinates(features, log_odds))
+    items = Items(keys, Projection.learn(link, features, log_odds, keys, tuned=True).coordinates(features, log_odds))
     label = rng.integers(min(classes, used_classes), size=count)
     labels = Labels(np.tile(keys, people), np.repeat(np.arange(people), texts), label, np.full(count, seed % 2 == 1))
     first, second = (

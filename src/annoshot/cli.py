@@ -12,12 +12,21 @@ from annoshot import api
 from annoshot.core.errors import AnnoshotError, InputError, Interrupted
 from annoshot.core.processes import handle_stop_signals
 from annoshot.settings import Settings, StudySettings
+from annoshot.settings.campaign import ReplaySettings
+from annoshot.settings.lists import split_list
 from annoshot.settings.loading import commented_yaml, load, preset_names, shipped_file, shipped_names
 from annoshot.settings.schema import Schema
 from annoshot.settings.stream import StreamSettings
 
-_SCHEMAS: dict[str, type[Schema]] = {"train": Settings, "study": StudySettings, "stream": StreamSettings}
+_SCHEMAS: dict[str, type[Schema]] = {
+    "train": Settings,
+    "study": StudySettings,
+    "replay": ReplaySettings,
+    "stream": StreamSettings,
+}
+_MOST_FULL_PROFILES = 3
 _settings_argument = click.argument("words", nargs=-1, metavar="[PRESET|FILE.yaml] [KEY=VALUE]...")
+_overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 _text_column = click.option("--text-column", help="The columns with the texts, if neither those of training nor text.")
 _id_column = click.option("--id-column", help="The column with their ids, if not item_id, id or text_id.")
 
@@ -46,7 +55,7 @@ def _takes_settings(command: str) -> dict[str, Any]:
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="annoshot")
 def commands() -> None:
-    """Learn a few annotators, then adapt to each new one from a handful of labels."""
+    """Model each annotator, and finish a dataset on a fraction of the labels."""
 
 
 @commands.command(**_takes_settings("train"))
@@ -67,7 +76,8 @@ def train(words: tuple[str, ...]) -> None:
 @commands.command(**_takes_settings("study"))
 @_settings_argument
 @click.option("--dry-run", is_flag=True, help="Only print the cells, labels, time and disk that it would take.")
-def study(words: tuple[str, ...], dry_run: bool) -> None:
+@click.option("--replay", is_flag=True, help="Replay labelling campaigns on the corpus, in place of the grid.")
+def study(words: tuple[str, ...], dry_run: bool, replay: bool) -> None:
     """Run a grid of both stages and the baselines, and report it.
 
     Running it again, also with a wider grid, runs only what is missing. `annoshot settings --for study`
@@ -76,8 +86,11 @@ def study(words: tuple[str, ...], dry_run: bool) -> None:
     \b
     annoshot study
     annoshot study brexit study.methods=bayes study.ks=8,16 --dry-run
+    annoshot study brexit --replay
     """
-    (api.estimate_study if dry_run else api.study)(*_source_and_overrides(words))
+    if dry_run and replay:
+        raise InputError("--dry-run is for the grid. A replay encodes the corpus once, and then takes seconds a seed.")
+    (api.replay if replay else api.estimate_study if dry_run else api.study)(*_source_and_overrides(words))
 
 
 @commands.command(**_takes_settings("train"))
@@ -98,15 +111,15 @@ def check(words: tuple[str, ...], timeout: int) -> None:
 
 @commands.command()
 @click.argument("folder")
-@click.option("--labels", multiple=True, type=click.IntRange(1), metavar="N", help="Recommend how to spend N labels.")
+@click.option("--labels", multiple=True, type=click.IntRange(1), metavar="N", help="Say what N more labels should buy.")
 def report(folder: str, labels: tuple[int, ...]) -> None:
-    """Write a run's or a study's page, tables and figures."""
+    """Write a run's, a campaign's or a study's page, tables and figures."""
     click.echo(f"Report    {api.report(folder, labels)}")
 
 
 @commands.command()
 @click.argument("file")
-@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@_overrides_argument
 @click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
 def inspect(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
     """Show what is in a label file, and how much its annotators differ."""
@@ -128,24 +141,106 @@ def inspect(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
 @_traits
 def select(run: str, annotator: str, k: int, out: str, **source: Any) -> None:
     """Write the items that a new annotator should label next."""
-    from annoshot.corpus.menu import instruction
-    from annoshot.runs.panel import Panel
-
     count = len(api.select(run, annotator, k, out=out, **source))
-    panel = Panel.load(Path(run).expanduser())
     click.echo(f"Wrote {count} items for {annotator} to {out}{'' if count == k else ': no more are left'}.")
-    click.echo(f"{instruction(panel.layout, panel.task.classes)} Then: {shlex.join(['annoshot', 'adapt', run, out])}")
+    _explain_sheets(run, out)
+
+
+@commands.command()
+@click.argument("texts_file")
+@_overrides_argument
+@click.option("--out", required=True, metavar="RUN", help="The folder to create.")
+@click.option("--classes", metavar="A,B", help="The answers, lowest first. Of two, the second is the positive one.")
+def start(texts_file: str, overrides: tuple[str, ...], out: str, classes: str | None) -> None:
+    """Begin a labelling campaign from unlabelled texts.
+
+    \b
+    annoshot start texts.csv --out runs/rude --classes fine,rude
+    """
+    api.start(texts_file, overrides, out=out, classes=classes)
+    click.echo(f"Next      {shlex.join(['annoshot', 'plan', out])} --annotators ana,ben --labels 120 --out round1")
 
 
 @commands.command()
 @click.argument("run")
-@click.argument("filled_file")
-@click.option("--annotator", metavar="NAME", help="Whose answers they are, if the file does not say.")
+@click.option("--annotators", required=True, metavar="A,B,C", help="Who is present.")
+@click.option("--labels", required=True, type=int, help="The budget for all of them.")
+@click.option("--out", required=True, metavar="DIR", help="Gets a sheet for each.")
+@click.option("--format", type=click.Choice(["csv", "xlsx", "json"]), default="csv", help="json is for Label Studio.")
+@click.option(
+    "--cap", "caps", multiple=True, metavar="[NAME=]N", help="The most for one, or for each. May be repeated."
+)
+@click.option("--texts", metavar="FILE", help="Add these texts to the run, and choose from them.")
+@_text_column
+@_id_column
+def plan(run: str, annotators: str, labels: int, out: str, caps: tuple[str, ...], **choices: Any) -> None:
+    """Divide a budget of labels among people, and write a sheet for each."""
+    names = split_list("--annotators", annotators)
+    rows = api.plan(run, names, labels, out=out, caps=_read_caps(caps, names), **choices)
+    for (name, sheet), own in rows.groupby(["annotator", "sheet"]):
+        click.echo(f"{name}: {len(own):,} texts in {sheet}")
+    short = "" if len(rows) == labels else f", not {labels:,}: the caps or the texts allow no more"
+    click.echo(f"That is {len(rows):,} labels on {rows['text'].nunique():,} texts{short}.")
+    _explain_sheets(run, out)
+
+
+@commands.command()
+@click.argument("run")
+@click.argument("names", nargs=-1, required=True)
+def withdraw(run: str, names: tuple[str, ...]) -> None:
+    """Take back the texts that people have not answered, so that `plan` can give them out again."""
+    for name, count in api.withdraw(run, names).items():
+        click.echo(f"{name}: {count:,} texts withdrawn")
+
+
+@commands.command()
+@click.argument("run")
+@click.argument("filled", nargs=-1, required=True, metavar="FILE_OR_DIR...")
+@click.option("--annotator", metavar="NAME", help="Whose answers they are, if the files do not say.")
 @_traits
-def adapt(run: str, filled_file: str, annotator: str | None, traits: dict[str, str]) -> None:
-    """Add an annotator to a run from the file that they filled in."""
-    for profile in api.adapt(run, filled_file, annotator, traits):
-        click.echo(profile)
+def adapt(run: str, filled: tuple[str, ...], annotator: str | None, traits: dict[str, str]) -> None:
+    """Add anyone's labels to a run: all of them, or none."""
+    profiles = api.adapt(run, filled, annotator, traits)
+    for profile in profiles:
+        click.echo(profile if len(profiles) <= _MOST_FULL_PROFILES else profile.heading)
+
+
+@commands.command()
+@click.argument("run")
+@_overrides_argument
+def retrain(run: str, overrides: tuple[str, ...]) -> None:
+    """Tune the encoder on all labels so far, and keep it if it does better.
+
+    Running the same command again continues it.
+
+    \b
+    annoshot retrain runs/rude trainer.devices=4
+    """
+    handle_stop_signals(signal.SIG_IGN)
+    api.retrain(run, overrides)
+
+
+@commands.command()
+@click.argument("run")
+@click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
+@click.option("--exclude", multiple=True, metavar="NAME", help="Set this person's labels aside. May be repeated.")
+@click.option("--include", multiple=True, metavar="NAME", help="Count them again. May be repeated.")
+def people(run: str, as_json: bool, exclude: tuple[str, ...], include: tuple[str, ...]) -> None:
+    """Show each annotator's rate, likeness and trend, and flag careless answers."""
+    described = api.people(run, exclude=exclude, include=include)
+    if as_json:
+        click.echo(described.to_json())
+    else:
+        described.show()
+
+
+@commands.command()
+@click.argument("run")
+@click.option("--out", required=True, metavar="FILE", help="Ends in .csv, .parquet or .jsonl.")
+@click.option("--per", type=click.Choice(["item", "label"]), default="item", help="What a row stands for.")
+def export(run: str, out: str, per: str) -> None:
+    """Write the finished dataset, with predictions where labels are missing."""
+    click.echo(f"Wrote {api.export(run, out=out, per=per):,} rows to {out}.")
 
 
 @commands.command()
@@ -178,7 +273,7 @@ def stream(words: tuple[str, ...]) -> None:
 
 @commands.command()
 @click.argument("log")
-@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@_overrides_argument
 def forgetting(log: str, overrides: tuple[str, ...]) -> None:
     """Fit the forgetting curve to an annotation log that has gold labels."""
     click.echo(api.fit_forgetting(log, overrides))
@@ -197,6 +292,22 @@ def template(name: str) -> None:
 def dashboard(entity: str, project: str) -> None:
     """Create a W&B dashboard for a project's runs and sweeps."""
     click.echo(api.create_dashboard(entity, project))
+
+
+def _read_caps(caps: tuple[str, ...], names: list[str]) -> dict[str, int]:
+    """A cap for one person counts before the one for each."""
+    parts = sorted((cap.rpartition("=") for cap in caps), key=lambda part: part[1])
+    if odd := ["".join(part) for part in parts if not part[2].strip().isdecimal()]:
+        raise InputError(f"--cap takes a number, or a name and a number as in ana=20, not {odd[0]}.")
+    return {name: int(number) for whose, named, number in parts for name in ([whose] if named else names)}
+
+
+def _explain_sheets(run: str, out: str) -> None:
+    from annoshot.corpus.menu import instruction
+    from annoshot.runs.panel import Panel
+
+    panel = Panel.load(Path(run).expanduser())
+    click.echo(f"{instruction(panel.layout, panel.task.classes)} Then: {shlex.join(['annoshot', 'adapt', run, out])}")
 
 
 def _source_and_overrides(words: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:

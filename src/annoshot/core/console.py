@@ -1,16 +1,28 @@
 """Printing lines and tables in which users' text stays text."""
 
 import math
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import rich
+import rich.console
+import rich.progress
 from rich.box import SIMPLE_HEAD
 from rich.table import Column, Table
 from rich.text import Text
+
+Step = TypeVar("Step")
 
 
 def say(message: str) -> None:
     """Prints a line above any progress bar. Brackets in it stay brackets."""
     rich.get_console().print(Text(message), soft_wrap=True)
+
+
+def progress(steps: Sequence[Step], title: str) -> Iterable[Step]:
+    """Shows a bar on a terminal, if there is more than one step."""
+    console = rich.console.Console(stderr=True)
+    return rich.progress.track(steps, title, console=console, disable=len(steps) < 2 or not console.is_terminal)
 
 
 def new_table(first: str, *others: str) -> Table:

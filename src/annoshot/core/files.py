@@ -1,5 +1,6 @@
 """Writing files whole or not at all."""
 
+import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator
@@ -11,9 +12,14 @@ from annoshot.core.errors import AnnoshotError
 
 
 class Transaction:
-    """Files that replace their targets only when the context ends, and only if all of them are on disk."""
+    """Files that replace their targets only when the context ends, and only if all of them are on disk.
 
-    def __init__(self) -> None:
+    Args:
+        journal: Lists them while they are renamed, so that `finish_transaction` can complete that after a kill.
+    """
+
+    def __init__(self, journal: Path | None = None) -> None:
+        self._journal = journal
         self._partials: dict[Path, Path] = {}
 
     def __enter__(self) -> Self:
@@ -21,12 +27,19 @@ class Transaction:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            if kind is None:
+            if kind is None and self._journal and len(self._partials) > 1:
+                folder = self._journal.parent.resolve()
+                pairs = [
+                    [os.path.relpath(_in_real_folder(one), folder) for one in pair] for pair in self._partials.items()
+                ]
+                write_text(self._journal, json.dumps(pairs))
+                finish_transaction(self._journal)
+            elif kind is None:
                 for path, partial in self._partials.items():
                     with _writing(path):
                         partial.replace(path)
         finally:
-            for partial in self._partials.values():
+            for partial in () if self._journal and self._journal.exists() else self._partials.values():
                 with suppress(OSError):
                     partial.unlink()
 
@@ -44,6 +57,15 @@ class Transaction:
     def write(self, path: Path, content: bytes) -> None:
         with self.open(path) as file:
             file.write(content)
+
+
+def finish_transaction(journal: Path) -> None:
+    """Renames whatever a journal lists and is still waiting. The caller must hold the lock that its writer held."""
+    if journal.exists():
+        for path, partial in json.loads(journal.read_bytes()):
+            with _writing(journal.parent / path), suppress(FileNotFoundError):
+                (journal.parent / partial).replace(journal.parent / path)
+        journal.unlink()
 
 
 @contextmanager
@@ -64,6 +86,10 @@ def remove_leftovers(folder: Path, patterns: Iterable[str]) -> None:
     for pattern in map(Path, patterns):
         for partial in folder.glob(str(pattern.with_name(f".{pattern.name}.*partial"))):
             partial.unlink(missing_ok=True)
+
+
+def _in_real_folder(path: Path) -> Path:
+    return path.parent.resolve() / path.name
 
 
 @contextmanager

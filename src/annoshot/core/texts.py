@@ -21,6 +21,11 @@ def canonical(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def text_id(text: str) -> str:
+    """Returns an id that is the same in every file, and that no spreadsheet takes for a number."""
+    return f"text-{hashlib.sha256(canonical(text).encode()).hexdigest()[:10]}"
+
+
 def text_keys(texts: Iterable[str]) -> Indices:
     """Returns a number for each text, which is equal where the `canonical` forms are."""
     digests = (hashlib.blake2b(canonical(text).encode(errors="replace"), digest_size=8).digest() for text in texts)

@@ -59,6 +59,16 @@ def read_texts(
             waiting = len(table) - end
 
 
+def layout_of_texts(source: Path | pd.DataFrame, text_column: str | None, id_column: str | None) -> Layout:
+    """Returns the columns that `read_texts` finds."""
+    if isinstance(source, Path) and source.suffix.casefold() == ".txt":
+        return Layout()
+    tables = stream_tables(source, [*(text_column or "text").split(","), id_column], labels=False)
+    table = next(table for table in tables if not table.blank[table.rows].all())
+    text, item = _find_columns(table, Layout(), text_column, id_column)
+    return Layout(tuple(map(field_name, text)), item)
+
+
 def checked_texts(texts: Iterable[object]) -> list[str]:
     """Returns texts that were given in memory, stripped as those from a file are."""
     if isinstance(texts, str | pd.DataFrame) or not isinstance(texts, Iterable):

@@ -1,75 +1,148 @@
-"""Adding a filled file's answers to a run."""
+"""Adding the answers in filled files to a run."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from annoshot.core.errors import InputError, listing
-from annoshot.core.texts import canonical
+from annoshot.core.texts import canonical, text_id
+from annoshot.corpus.formats.files import FILE_TYPES
 from annoshot.corpus.menu import instruction
 from annoshot.corpus.sheets import Answer, read_answers
-from annoshot.onboarding.matching import ItemFinder, group_by_person, text_id
-from annoshot.onboarding.profiles import Profile, describe
-from annoshot.onboarding.trained_run import TrainedRun
-from annoshot.runs.people import Item, Person, changing_people
+from annoshot.onboarding.matching import ItemFinder, group_by_person
+from annoshot.onboarding.profiles import Profile, Profiler
+from annoshot.onboarding.trained_run import TrainedRun, note
+from annoshot.runs.people import Answered, Item, Person, changing_people
+
+Source = Path | pd.DataFrame
+
+
+class _Row(NamedTuple):
+    answer: Answer
+    source: int
+    file: str
 
 
 def add_answers(
-    run: TrainedRun, source: Path | pd.DataFrame, annotator: str | None, traits: Mapping[str, object]
+    run: TrainedRun, sources: Sequence[Source], annotator: str | None, traits: Mapping[str, object]
 ) -> list[Profile]:
-    """Stores all of a file's answers or none, each under its person and text. Reading it again changes nothing."""
-    layout, classes = run.panel.layout, run.panel.task.classes
-    answers, groups = read_answers(source, layout, classes), run.panel.traits.find(traits)
-    if all(answer.label is None for answer in answers):
-        name = source if isinstance(source, Path) else "The DataFrame"
-        raise InputError(f"{name} has no labels yet. {instruction(layout, classes)}")
+    """Stores all the answers or none, each under its person and text. Reading them again changes nothing."""
+    layout, classes, groups = run.panel.layout, run.panel.task.classes, run.panel.traits.find(traits)
+    files = [file for source in sources for file in _files_of(source)]
+    read = [read_answers(file, layout, classes) for file in files]
+    if all(answer.label is None for answers in read for answer in answers):
+        names = listing(str(one) if isinstance(one, Path) else "The DataFrame" for one in sources)
+        raise InputError(
+            f"{names} {'has' if len(sources) == 1 else 'have'} no labels yet. {instruction(layout, classes)}"
+        )
     with changing_people(run.folder) as people:
-        updated = []
-        by_person = group_by_person(run, answers, annotator, people)
+        by_person: dict[str, list[_Row]] = defaultdict(list)
+        for number, (file, answers) in enumerate(zip(files, read, strict=True)):
+            for name, own in group_by_person(run, answers, annotator, people).items():
+                by_person[name] += [_Row(answer, number, file.name if isinstance(file, Path) else "") for answer in own]
         if groups and len(by_person) > 1:
             raise InputError(f"Traits are for one person, and these answers are from {listing(by_person)}.")
-        for name, own in by_person.items():
-            person = people.setdefault(name, Person(name, run.panel.coordinates_digest))
+        latest = max((item.round for person in people.values() for item in person.items), default=0)
+        merger = _Merger(run, latest + 1, rereading=len(files) > 1 or files[0] is not sources[0])
+        updated = []
+        for name, rows in by_person.items():
+            person = run.person(name, people)
             person.traits |= groups
-            counts = _merge(run, person, own)
-            if person.answered:
+            counts = merger.merge(person, rows)
+            if person.answered or name in run.panel.annotators:
                 updated.append((person, counts))
         with run.noting_cut_texts():
             for person, _ in updated:
                 run.newcomers.place_items(person)
         run.newcomers.save([person for person, _ in updated], people.values())
-    return [describe(run.model, run.newcomers.shots(person), counts) for person, counts in updated]
+    note("Excluded people, whose labels are stored but do not count", sum(person.excluded for person, _ in updated))
+    profiler = Profiler(run, people)
+    return [profiler.describe(person, counts) for person, counts in updated]
 
 
-def _merge(run: TrainedRun, person: Person, answers: list[Answer]) -> Counter[str]:
-    """Applies answers to the person, and counts the `new`, `changed`, `known` and `blank` ones."""
-    finder, counts = ItemFinder(person), Counter[str]()
-    in_this_file: dict[str, Answer] = {}
-    for answer in answers:
-        if answer.label is None:
-            counts["blank"] += 1
-            continue
-        known = finder.find(answer)
-        earlier = in_this_file.setdefault(canonical(known.text if known else answer.text), answer)
-        if earlier.label != answer.label:
-            raise InputError(f"{answer.where} and {earlier.where} give one text different labels. Keep one.")
-        if earlier is not answer or (known and known.label == answer.label):
-            counts["known"] += 1
-        elif known is None:
-            counts["new"] += 1
-            person.items.append(_new_item(run, answer))
-        else:
-            counts["new" if known.label is None else "changed"] += 1
-            known.label = answer.label
-            if known.source == "training":
-                known.source = "sheet"  # Further training replaces the corpus's shots, and must keep this correction.
-    return counts
+def _files_of(source: Source) -> list[Source]:
+    """Returns the tables in a folder, without the hidden files and those that Office keeps beside an open one."""
+    if not isinstance(source, Path) or not source.is_dir():
+        return [source]
+    entries = sorted(path for path in source.iterdir() if not path.name.startswith((".", "~$")))
+    tables = [path for path in entries if path.is_file() and path.suffix.casefold() in FILE_TYPES]
+    if not tables:
+        raise InputError(f"{source} has no file that ends in one of {listing(FILE_TYPES)}.")
+    others = [path.name for path in entries if path not in set(tables)]
+    note(f"Not read in {source}, as no table ({listing(others, most=5)})", len(others))
+    return list(tables)
 
 
-def _new_item(run: TrainedRun, answer: Answer) -> Item:
-    (place,), pool = run.newcomers.pool_places([answer.text]), run.newcomers.pool
-    if place < 0 or not pool.id:
-        return Item(answer.item_id or text_id(answer.text), answer.text.strip(), "file", answer.label)
-    return Item(answer.item_id or pool.id[place], pool.text[place], "file", answer.label)
+class _Merger:
+    """Applies answers to people.
+
+    Args:
+        round: The number of this call.
+        rereading: The answers come from a folder or several files. Old sheets among those must not undo corrections.
+    """
+
+    def __init__(self, run: TrainedRun, round: int, rereading: bool) -> None:
+        self._run, self._round, self._rereading = run, round, rereading
+        self._time = datetime.now(UTC).isoformat(timespec="seconds")
+
+    def merge(self, person: Person, rows: list[_Row]) -> Counter[str]:
+        """Returns how many of the rows were `new`, `changed`, `known` and `blank`."""
+        finder, counts, first = ItemFinder(person), Counter[str](), self._run.model.first_labels(person.name)
+        in_stage1 = dict(zip(first.key.tolist(), first.label.tolist(), strict=True))
+        by_text: dict[str, tuple[Item | None, list[_Row]]] = {}
+        for row in rows:
+            if row.answer.label is None:
+                counts["blank"] += 1
+            else:
+                item = finder.find(row.answer)
+                by_text.setdefault(canonical(item.text if item else row.answer.text), (item, []))[1].append(row)
+        keys = self._run.newcomers.known.keys_of([(item or own[0].answer).text for item, own in by_text.values()])
+        places = self._run.newcomers.known.places(keys)
+        for (item, own), key, place in zip(by_text.values(), keys.tolist(), places.tolist(), strict=True):
+            before = in_stage1.get(key) if item is None or item.label is None else item.label
+            history = item.history if item and item.history else [] if before is None else [Answered(before)]
+            deciding = self._deciding(own, history)
+            counts["known"] += len(own)
+            if deciding is None or (label := deciding.answer.label) is None or label == before:
+                continue
+            counts["known"] -= 1
+            counts["new" if before is None else "changed"] += 1
+            if item is None:
+                person.items.append(item := self._new_item(deciding.answer, place))
+            item.label, item.withdrawn = label, False
+            if before is None:
+                item.round = self._round
+            item.history = [*history, Answered(label, self._time, deciding.file)]
+            if item.source == "training":
+                item.source = "sheet"  # Further training replaces the corpus's shots, and must keep this correction.
+        return counts
+
+    def _deciding(self, rows: list[_Row], history: list[Answered]) -> _Row | None:
+        """Returns the row that says what one person's label of one text now is, unless all of them are old news."""
+        first_in = {row.source: row for row in reversed(rows)}
+        for row in rows:
+            _require_same(first_in[row.source], row, "Keep one.")
+        if self._rereading:
+            last_from, earlier = {entry.file: entry.label for entry in history}, {entry.label for entry in history}
+            disputed = len({row.answer.label for row in rows}) > 1
+            rows = [
+                row
+                for row in rows
+                if row.answer.label != last_from.get(row.file) and not (disputed and row.answer.label in earlier)
+            ]
+        for row in rows:
+            _require_same(rows[0], row, "Adapt the earlier file alone, and then the one that corrects it.")
+        return rows[0] if rows else None
+
+    def _new_item(self, answer: Answer, place: int) -> Item:
+        known_id, known_text = self._run.newcomers.known.rows[place] if place >= 0 else ("", "")
+        return Item(answer.item_id or known_id or text_id(answer.text), known_text or answer.text.strip(), "file")
+
+
+def _require_same(first: _Row, second: _Row, remedy: str) -> None:
+    if first.answer.label != second.answer.label:
+        raise InputError(f"{second.answer.where} and {first.answer.where} give one text different labels. {remedy}")

@@ -1,6 +1,5 @@
 """Which person and which text a row of answers is about. Where that is not certain, the file is refused."""
 
-import hashlib
 import shlex
 from collections import defaultdict
 from functools import cached_property
@@ -15,11 +14,6 @@ from annoshot.onboarding.trained_run import TrainedRun
 from annoshot.runs.people import Item, Person
 
 
-def text_id(text: str) -> str:
-    """Returns an id that is the same in every file, and that no spreadsheet takes for a number."""
-    return f"text-{hashlib.sha256(canonical(text).encode()).hexdigest()[:10]}"
-
-
 def group_by_person(
     run: TrainedRun, answers: list[Answer], chosen: str | None, people: dict[str, Person]
 ) -> dict[str, list[Answer]]:
@@ -29,10 +23,10 @@ def group_by_person(
         run: Knows the stage-1 annotators.
         answers: A file's rows.
         chosen: Whose they are, as the user says. It may not contradict the file.
-        people: The run's newcomers.
+        people: The run's people.
     """
     if chosen is not None:
-        name = run.newcomer_name(chosen, people)
+        name = run.name(chosen, people)
         allowed = "", normalise_name(name), as_value(name), guard(name)
         if other := next((answer for answer in answers if answer.annotator not in allowed), None):
             raise InputError(
@@ -53,7 +47,7 @@ def group_by_person(
     groups: dict[str, list[Answer]] = defaultdict(list)
     for name, own in rows.items():
         restored = _restored_name(name, own, altered_names[name], name in people or name in run.panel.annotators)
-        groups[run.newcomer_name(restored, people)] += own
+        groups[run.name(restored, people)] += own
     return groups
 
 

@@ -19,10 +19,9 @@ from annoshot.corpus.formats.files import reading
 from annoshot.corpus.texts import checked_texts, read_texts
 from annoshot.lightning_modules.adapters.contract import AdaptedModel
 from annoshot.lightning_modules.fitted import PersonModel
-from annoshot.lightning_modules.newcomers import TEXTS_AT_ONCE
-from annoshot.lightning_modules.texts import Texts
-from annoshot.onboarding.trained_run import TrainedRun, known_name, note
-from annoshot.runs.people import load_people
+from annoshot.lightning_modules.texts import TEXTS_AT_ONCE, Texts
+from annoshot.onboarding.trained_run import NO_LABELS, TrainedRun, known_name, note
+from annoshot.runs.people import Person, reading_people
 
 _MOST_ROWS_AT_ONCE = 200_000
 _MOST_STORED_MODELS_IN_MEMORY = 8  # Each may be as large as the encoder.
@@ -34,21 +33,25 @@ class Predictor:
 
     Args:
         run: A finished run's folder.
-        annotators: Names. None means the stage-1 annotators and every newcomer with a label. Someone
+        annotators: Names. None means everyone who has a label and is not excluded. Someone
             without one can be named if their traits are known.
         jury: Give one row a text for these annotators together, rather than a row for each.
     """
 
     def __init__(self, run: str | Path, annotators: Sequence[str] | None = None, jury: bool = False) -> None:
         self._run, self._jury = TrainedRun(run), jury
-        panel, self._people = self._run.panel, load_people(self._run.folder)
-        self._run.newcomers.catch_up(self._people.values())
+        with reading_people(self._run.folder) as people:
+            panel, self._people = self._run.panel, people
+            self._run.newcomers.catch_up(people.values())
         labelled = dict.fromkeys([*panel.annotators, *(name for name, own in self._people.items() if own.answered)])
         described = [name for of_person in panel.traits.groups.values() for name in of_person]
         described += [name for name, person in self._people.items() if person.traits]
         known = labelled | dict.fromkeys([] if panel.keep_heads else described)
         typed = [annotators] if isinstance(annotators, str) else annotators or []
-        self.annotators = list(dict.fromkeys(known_name(name, known) for name in typed) or labelled)
+        counted = [name for name in labelled if not (name in people and people[name].excluded)]
+        self.annotators = list(dict.fromkeys(known_name(name, known) for name in typed) or counted)
+        if not self.annotators:
+            raise InputError(NO_LABELS)
         if unknown := [name for name in self.annotators if name not in known]:
             raise InputError(f"The run has no labels from {listing(unknown)}. It knows {listing(known)}.")
         self._has_stored_models = self._run.newcomers.stores_models
@@ -94,10 +97,7 @@ class Predictor:
         return count
 
     def _load_model(self, name: str) -> PersonModel | AdaptedModel:
-        person = self._people.get(name)
-        if person and person.answered:
-            return self._run.newcomers.model(person)
-        return self._run.model.person(name, person.traits if person else None)
+        return self._run.newcomers.model(self._people.get(name) or Person(name, ""))
 
     def _tables(self, rows: Iterable[tuple[str, str]]) -> Iterator[pd.DataFrame]:
         numbered = ((item_id or str(number), text) for number, (item_id, text) in enumerate(rows, start=1))

@@ -23,8 +23,9 @@ class JointFit:
     Attributes:
         digest: That of the panel which it builds on.
         names: Of the team's people, in order: the stage-1 annotators, and then the newcomers.
-        labels: The newcomers', in order of person.
+        labels: The later ones, in order of person.
         groups: Everyone's memberships.
+        excluded: The stage-1 annotators whose labels it leaves out.
     """
 
     digest: str
@@ -32,6 +33,7 @@ class JointFit:
     names: tuple[str, ...]
     labels: Labels
     groups: Floats
+    excluded: tuple[str, ...] = ()
 
     @cached_property
     def number_of(self) -> dict[str, int]:

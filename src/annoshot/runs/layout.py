@@ -18,7 +18,12 @@ BEST_CHECKPOINT = "best.ckpt"
 LAST_CHECKPOINT = "last.ckpt"
 ADAPTATIONS = "adaptations"
 ANNOTATORS = "annotators"
-TEAM = "team.npz"  # In `ANNOTATORS`
+TEAM = "team.npz"  # In `ANNOTATORS`, as are the next two
+ADDED_TEXTS = "texts.npz"
+JOURNAL = ".journal"
+RETRAINED = "retrained"  # A numbered folder for each attempt, which holds a run and these two
+ATTEMPT = "attempt.json"
+ATTEMPT_CORPUS = "corpus.parquet"
 RUN_ENTRIES = (
     CONFIG,
     ALIASES,
@@ -31,6 +36,7 @@ RUN_ENTRIES = (
     CHECKPOINTS,
     ADAPTATIONS,
     ANNOTATORS,
+    RETRAINED,
 )
 
 # A study. Each fit's folder also has a `PANEL`.
@@ -40,21 +46,30 @@ FITS = "fits"
 WEIGHTS = "weights.pt"
 BY_HEADS = "by-heads.npy"
 
+# A replay
+FEATURES = "features.npz"
+REPLAYS = "replays"
+CURVES = "curves.csv"  # In `REPORT`
+
 # A stream. Each table is a CSV file. A saved strategy's format is in `stream_sim.strategy`, a layer below.
 SEEDS = "seeds"
 STREAM_TABLES = ("summary", "curves", "class_errors")
 
 RUN_FORMAT = 4
+CAMPAIGN_FORMAT = 1
 CHECKPOINT_FORMAT = 4
-PANEL_FORMAT = 4
-PERSON_FORMAT = 4
-TEAM_FORMAT = 1
+PANEL_FORMAT = 5
+PERSON_FORMAT = 5
+TEAM_FORMAT = 2
+ADDED_TEXTS_FORMAT = 1
+ATTEMPT_FORMAT = 1
 POOL_FORMAT = 2
 ADAPTATION_FORMAT = 2
 ANNOTATOR_MODEL_FORMAT = 1
 METRICS_FORMAT = 1
 STUDY_FORMAT = 3
 STREAM_FORMAT = 1
+REPLAY_FORMAT = 1
 
 
 def member_folder(member: int) -> str:

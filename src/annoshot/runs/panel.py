@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from annoshot.core.arrays import Features, Indices
+from annoshot.core.arrays import Features, Floats, Indices
 from annoshot.core.errors import InputError
+from annoshot.core.files import Transaction
 from annoshot.core.task import Task
 from annoshot.corpus.layout import Layout
 from annoshot.corpus.traits import Traits
@@ -44,6 +45,7 @@ _PARTS: dict[str, Callable[..., Any]] = TEAM_PARTS | {
     "calibration": Calibration,
     "projection": lambda **fields: Projection(**fields) if "link" in fields else FixedPrior(**fields),
     "traits": Traits,
+    "validation_labels": Labels,
 }
 
 
@@ -61,6 +63,7 @@ class Panel:
         keys: Those of each item's text.
         labels: The training labels of stage 1.
         team: The model of those.
+        validation_labels: Their labels of the reference items, which `retrain` judges by.
         head_weight: How far a stage-1 annotator's predictions follow their own head, rather than the team's model.
         keep_heads: Whether they follow it wholly, and anyone without a label gets the mean head.
         heads: Calibrated. None if they are not linear, and so can only be run from the checkpoint.
@@ -72,6 +75,7 @@ class Panel:
         weights_digest: Identifies those checkpoints' weights.
         full_precision: Whether the run computed in 32 bits throughout.
         layout: How the corpus was read.
+        earlier_curve: Shape (points, columns). The learning curve under the encoders that `retrain` has replaced.
     """
 
     task: Task
@@ -86,6 +90,7 @@ class Panel:
     keys: Indices = field(default_factory=lambda: np.arange(0))
     labels: Labels | None = None
     team: Team | None = None
+    validation_labels: Labels | None = None
     traits: Traits = Traits()
     head_weight: float = 1.0
     keep_heads: bool = True
@@ -98,10 +103,11 @@ class Panel:
     weights_digest: str = ""
     full_precision: bool = False
     layout: Layout = Layout()
+    earlier_curve: Floats | None = None
 
     @property
-    def is_tuned(self) -> bool:
-        """False if the encoder is frozen, so that nobody has a trained head."""
+    def has_own_heads(self) -> bool:
+        """False if nobody has a head of their own, as with a frozen or a retrained encoder."""
         return self.head_weight > 0
 
     @cached_property
@@ -117,14 +123,17 @@ class Panel:
         causes = self.coordinates_digest, self.calibration is None, self.task, self.seed, self.weight_decay
         return hashlib.sha256(repr((causes, sorted(vars(self.adapt).items()), more)).encode()).hexdigest()[:16]
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, transaction: Transaction | None = None) -> None:
         fields = {name: value for name, value in flattened(self).items() if not name.startswith("layout.")}
-        save_archive(folder / PANEL, fields | {"layout": self.layout.to_json()}, PANEL_FORMAT)
+        save_archive(folder / PANEL, fields | {"layout": self.layout.to_json()}, PANEL_FORMAT, transaction)
 
     @classmethod
     def load(cls, folder: Path) -> "Panel":
         if not (folder / PANEL).is_file():
-            raise InputError(f"{folder} is not a finished run: it has no {PANEL}. Give the out of `annoshot train`.")
+            raise InputError(
+                f"{folder} is not a finished run: it has no {PANEL}. "
+                "Give the out of `annoshot train` or `annoshot start`."
+            )
         fields, version = load_archive(folder / PANEL, PANEL_FORMAT, REBUILD)
         upgrade_panel(fields, version)
         layout = Layout.from_json(fields.pop("layout"))

@@ -116,8 +116,9 @@ def upgrade_moments(optimizer_state: dict[str, Any], embedding_shape: tuple[int,
 
 
 def upgrade_person(saved: dict[str, Any]) -> None:
-    """Formats 1 and 2 did not tell a sheet's items from those of a person's own file, and only 4 has traits."""
+    """Formats 1 and 2 did not tell a sheet's items from those of a person's own file, and 4 brought traits."""
     saved.setdefault("traits", {})
+    saved.setdefault("excluded", False)
     if saved["format_version"] < 3:
         saved["weights_digest"] = saved.pop("origin")
         for item in saved["items"]:

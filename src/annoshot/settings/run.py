@@ -33,6 +33,11 @@ LIMITS = ("trainer.max_steps", "trainer.max_time", "trainer.max_time.")
 @dataclass
 class ModelSettings:
     encoder: str = setting("FacebookAI/roberta-base", "A Hugging Face name or folder")
+    prefix: str | None = setting(
+        None,
+        "Put before every text, as some encoders expect; naming an encoder unsets it",
+        replaced_by=["model.encoder"],
+    )
     pooling: str = setting("mean", "Which tokens represent a text", choices=("mean", "first"))
     heads: str = setting(
         "auto",

@@ -25,8 +25,8 @@ from annoshot.studies.fitting import Fitter
 from annoshot.studies.grid import Branch, Fit, Variant, encoder_adapters
 from annoshot.studies.progress import list_cells
 from annoshot.studies.store import Store
+from annoshot.team.projection import axis_count
 
-_AXES = 96
 _TIMED_STEPS = 6
 _TIMED_TEXTS = 256
 _BAYES_SECONDS = 0.008  # For one annotator, with saving. It hardly depends on the encoder.
@@ -109,7 +109,8 @@ def _part(
     shots = [pools.sum() if is_oracle(own.sampler) else np.minimum(pools, own.k).sum() for own in branch.variants]
     rows, classes = len(annotations.labels_in("val", "test")), len(annotations.classes)
     heads, reference = len(model.annotators), clock.reference_texts
-    numbers = (_AXES + classes) * len(annotations.items) + 2 * (_AXES + heads * classes) * clock.width
+    axes = axis_count(tuned=True)
+    numbers = (axes + classes) * len(annotations.items) + 2 * (axes + heads * classes) * clock.width
     panel = 4 * (numbers + classes * (heads * reference + rows) + 6 * base)
     cell = _CELL_BYTES + 4 * classes * rows
     return {

@@ -5,16 +5,18 @@ against what everyone else's labels say of a text. A sweep updates the shared pa
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from annoshot.core.arrays import Floats, Indices, positions_in, sums_by
+from annoshot.core.arrays import Features, Floats, Indices, positions_in, sums_by
 from annoshot.team import slips
 from annoshot.team.labels import Items, Labels
 from annoshot.team.links import Link, Score
 from annoshot.team.model import Team
 from annoshot.team.population import Parameters, Population
+from annoshot.team.projection import Projection
 from annoshot.team.shared import Shared
 
 _SWEEPS = 20
@@ -34,19 +36,53 @@ def fit_team(
     Args:
         link: Where its own parameters start.
         items: At least those that have a label.
-        labels: Everyone has at least one.
+        labels: Someone without any gets the prior.
         groups: Shape (people, groups), with a 1 for each group that a person is in.
         unseen_variance: Where the variance of the items' own effects starts, for texts that the encoder has not seen.
         factor_scale: Widens where the spreads of the factors and the slope start.
     """
-    fit = _Fit(
-        link,
-        items,
-        labels[np.lexsort([labels.label, labels.key, labels.person])],
-        groups,
-        unseen_variance,
-        factor_scale,
-    )
+    return _swept(link, items, labels[_by_person(labels)], groups, unseen_variance, factor_scale).team()
+
+
+@dataclass(frozen=True)
+class TeamData:
+    """All that a fit reads. The attributes are as for `fit_team`."""
+
+    projection: Projection
+    items: Items
+    labels: Labels
+    groups: Floats
+
+    def only(self, rows: NDArray[np.bool_]) -> "TeamData":
+        """Returns it with just these labels."""
+        return replace(self, labels=self.labels[np.flatnonzero(rows)])
+
+    def coordinates(self, keys: Indices) -> Features:
+        distinct, first = np.unique(self.items.keys, return_index=True)
+        return self.items.coordinates[first[positions_in(distinct, keys)]]
+
+    def fit(self) -> Team:
+        return self._swept().team()
+
+    def fit_leaving_one_out(self) -> tuple[Team, Floats, Floats]:
+        """Also returns, for each label, its text's position and variance as all the other labels give them."""
+        fit = self._swept()
+        team, place = fit.team(), _by_person(self.labels).argsort()
+        return team, fit.position[place], (fit.variance + fit.noise)[place]
+
+    def _swept(self) -> "_Fit":
+        first, labels = self.projection, self.labels[_by_person(self.labels)]
+        return _swept(first.link, self.items, labels, self.groups, first.unseen_variance, first.factor_scale)
+
+
+def _by_person(labels: Labels) -> Indices:
+    return np.lexsort([labels.label, labels.key, labels.person])
+
+
+def _swept(
+    link: Link, items: Items, labels: Labels, groups: Floats, unseen_variance: float, factor_scale: float
+) -> "_Fit":
+    fit = _Fit(link, items, labels, groups, unseen_variance, factor_scale)
     for sweep in range(_SWEEPS if len(labels) else 0):
         fit.update_items(learn_spreads=sweep > _SWEEPS_BEFORE_PEOPLE)
         if sweep == _SWEEPS_BEFORE_PEOPLE:
@@ -55,7 +91,7 @@ def fit_team(
             fit.update_link()
             fit.update_people(sweep)
         fit.update_messages()
-    return fit.team()
+    return fit
 
 
 class _Fit:
@@ -80,7 +116,7 @@ class _Fit:
         self.factor_axes = self.axes[:, : len(self.parameters.axis_scales)].copy()
         self.population = Population.first(self.parameters, groups.shape[1])
         self.means = np.zeros((len(groups), len(self.parameters.kinds)))
-        self.covariances = np.zeros((*self.means.shape, self.means.shape[1]))
+        self.covariances = np.tile(self.population.covariance, (len(groups), 1, 1))
         self.slip_rates = np.full(len(groups), slips.FIRST_RATE)
         self.if_slip = slips.by_chance(labels.label, link.classes, 0.0 if labels.tilt is None else labels.tilt)
         self.precision, self.pull = np.zeros(len(labels)), np.zeros((len(labels), link.text_size))

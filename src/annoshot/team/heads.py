@@ -46,6 +46,11 @@ class LinearHeads(TrainedHeads):
     bias: Floats
     moves: Floats | None = None
 
+    @classmethod
+    def blank(cls, classes: int, width: int) -> "LinearHeads":
+        """Returns one head that finds all classes equally likely."""
+        return cls(np.zeros((1, classes - 1, width)), np.zeros((1, classes - 1)))
+
     def __len__(self) -> int:
         return len(self.bias)
 

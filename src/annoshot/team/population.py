@@ -40,8 +40,8 @@ class Parameters:
     first_spreads: Floats
 
     @classmethod
-    def of(cls, link: Link, axes: Features, factor_scale: float) -> "Parameters":
-        used = axes[:, : min(_MOST_FACTOR_AXES, _MOST_FACTORS // link.text_size)]
+    def of(cls, link: Link, axes: Features, factor_scale: float, factors: int | None = None) -> "Parameters":
+        used = axes[:, : (factors or min(_MOST_FACTOR_AXES * link.text_size, _MOST_FACTORS)) // link.text_size]
         spread = np.sqrt(np.square(used).sum(dtype=np.float64) / max(len(used), 1))
         first_spreads = _FIRST_SPREADS * [1, 1, min(factor_scale, _MOST_SLOPE_WIDENING), factor_scale]
         return cls(link.size, np.zeros(link.text_size), np.full(used.shape[1], 1 / (spread or 1)), first_spreads)

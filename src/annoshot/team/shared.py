@@ -59,7 +59,7 @@ class Shared:
         precision, pull = precision / (1 + own_variance * precision), pull / (1 + own_variance * precision)[:, None]
         prior_precision = 1 / _prior_variances(self.weight_variances, axes.shape[1])
         step = 1 + len(axes) // _MOST_TEXTS_FOR_CURVATURE
-        rows = _with_intercept(axes[::step])
+        rows = with_intercept(axes[::step])
         rows *= np.sqrt(step * precision[::step])[:, None]
         covariance = np.linalg.inv(np.diag(prior_precision) + rows.T @ rows).astype(np.float64)
         residuals = pull - precision[:, None] * self._mean(axes)
@@ -97,7 +97,7 @@ class Shared:
         return np.asarray(self.weights[0] + axes @ self.weights[1:].astype(axes.dtype))
 
     def _variance(self, axes: Features) -> Floats:
-        rows = _with_intercept(axes)
+        rows = with_intercept(axes)
         return np.asarray(np.einsum("ij,ij->i", rows @ self.covariance.astype(axes.dtype), rows).clip(0), np.float64)
 
 
@@ -109,5 +109,5 @@ def _prior_variances(by_band: Floats, axes: int) -> Floats:
     return np.append(_INTERCEPT_VARIANCE, by_band[_bands(axes)])
 
 
-def _with_intercept(axes: Features) -> Features:
+def with_intercept(axes: Features) -> Features:
     return np.hstack([np.ones((len(axes), 1), axes.dtype), axes])

@@ -1,6 +1,5 @@
 """The report of one run."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,21 +33,25 @@ from annoshot.training.summary import (
 _MOST_DRAWN = 40
 
 
-def report_on_run(folder: Path, budgets: Sequence[int]) -> Path:
-    """Checks that the folder holds a finished run, and writes its report."""
-    settings, record = read_config(folder)
-    if record["kind"] != "run":
-        raise InputError(f"{folder} holds a {record['kind']}. Repeat its command, which writes the report again.")
-    if budgets:
-        raise InputError(f"Only a study can recommend how to spend labels, and {folder} holds one run.")
-    if not (folder / METRICS).exists():
-        raise InputError(f"The run in {folder} has not finished. Run its training command again first.")
-    return run_report(Results.load(folder), settings, record)
-
-
 @house_style()
 def run_report(results: Results, settings: dict[str, Any], record: dict[str, Any]) -> Path:
     """Writes the report of a finished run, and returns its page."""
+    facts, sections = run_page(results, settings, record)
+    return write_report(results.folder / REPORT, f"Run: {results.folder.resolve().name}", facts, sections)
+
+
+def finished_run(folder: Path) -> tuple[Results, dict[str, Any], dict[str, Any]]:
+    """Returns the results, settings and record."""
+    settings, record = read_config(folder)
+    if not (folder / METRICS).exists():
+        raise InputError(f"The run in {folder} has not finished. Run its training command again first.")
+    return Results.load(folder), settings, record
+
+
+def run_page(
+    results: Results, settings: dict[str, Any], record: dict[str, Any]
+) -> tuple[dict[str, str], list[Section]]:
+    """Returns the report's facts and sections."""
     metrics = results.metrics
     annotators = annotator_scores(metrics).sort_values(["stage", "labels"], ascending=False, ignore_index=True)
     who = "simulated annotators" if settings["data.corpus"] == "demo" else "annotators"
@@ -77,7 +80,7 @@ def run_report(results: Results, settings: dict[str, Any], record: dict[str, Any
     ]
     if metrics["groups"]:
         sections.insert(1, Section("Groups", [_group_table(metrics)]))
-    return write_report(results.folder / REPORT, f"Run: {results.folder.resolve().name}", facts, sections)
+    return facts, sections
 
 
 def _scores(metrics: dict[str, Any], settings: dict[str, Any], record: dict[str, Any]) -> ReportTable:

@@ -32,17 +32,19 @@ from annoshot.training.resuming import RunFolder, as_begun
 
 
 @quiet_lightning()
-def run_training(settings: Settings, annotations: Annotations | pd.DataFrame | None) -> Results:
+def run_training(
+    settings: Settings, annotations: Annotations | pd.DataFrame | None, show_scores: bool = True
+) -> Results:
     """Trains, or continues, or finds the run finished. Every check comes before the first write."""
     check_trainer_settings(settings.trainer)
     data = AnnotatorDataModule(*as_begun(settings, read_corpus(settings.data, annotations)))
     folder = RunFolder(data.settings, data)
     if results := folder.finished_results():
-        if is_first_rank():
+        if show_scores and is_first_rank():
             display.show_results(results)
             say("This run is already finished. Raise stage1.epochs to train on, or choose another out.")
         return results
-    return _Run(data, folder).train()
+    return _Run(data, folder).train(show_scores)
 
 
 class _Run:
@@ -57,7 +59,7 @@ class _Run:
         self._chosen = dict(data.settings.trainer)
         self._limits = Limits(self._chosen.pop("max_steps", None), self._chosen.pop("max_time", None))
 
-    def train(self) -> Results:
+    def train(self, show_scores: bool) -> Results:
         settings, adaptation = self._settings, FewShotAdaptation(self._settings)
         job = self._trainer(self._chosen, [*self._callbacks(0), adaptation])
         if len(self._members) > 1 and job.world_size > 1:  # Members exchange no gradients, so NCCL is not needed.
@@ -76,7 +78,7 @@ class _Run:
             else:
                 results = job.strategy.launcher.launch(self._train_members, job, trainer=job)
             if job.is_global_zero:
-                self._show_results(results)
+                self._show_results(results, show_scores)
         return results
 
     def _train_members(self, job: Trainer) -> Results:
@@ -143,8 +145,9 @@ class _Run:
             if self._settings.checkpoint.resume_from and not self._folder.best(0).exists():
                 say("Note      No best.ckpt came with it, so earlier epochs cannot be chosen as the best")
 
-    def _show_results(self, results: Results) -> None:
-        display.show_results(results)
+    def _show_results(self, results: Results, show_scores: bool) -> None:
+        if show_scores:
+            display.show_results(results)
         if not results.metrics["finished"]:
             say("A limit ended training early. To continue, run it again with a higher limit or none.")
         if self._settings.adapt.forgetting != "none":

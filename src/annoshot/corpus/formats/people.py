@@ -41,7 +41,7 @@ def read_traits_file(path: Path, data: DataSettings, annotators: Sequence[str]) 
     else:
         columns = [finder.require("trait", name) for name in data.traits]
     values = _values(table, who, columns)
-    if columns and not any(name in cells for cells in values.values() for name in annotators):
+    if columns and annotators and not any(name in cells for cells in values.values() for name in annotators):
         raise InputError(
             f"{path} has traits for none of the annotators ({listing(annotators, most=5)}). "
             f"Its column {who} holds {listing(table.column(who).categories, most=5)}."

@@ -1,0 +1,1 @@
+"""A labelling campaign, from unlabelled texts to a finished dataset."""
