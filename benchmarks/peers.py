@@ -7,6 +7,7 @@ Each chooses with a logistic regression on the coordinates that the team's model
 in every round, on the labels bought so far. The labels that they buy are then scored by the team's model, as ours are.
 """
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -43,7 +44,7 @@ def peer(choose):
     def plan(state, count, rng):
         given, seed = given_labels(state), int(rng.integers(2**31))
         rows, axes = np.flatnonzero(~np.isnan(given).all(axis=1)), state.pool.coordinates[:, state.team.link.size :]
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), contextlib.redirect_stdout(None):
             warnings.simplefilter("ignore")
             votes = get_majority_vote_label(given[rows], verbose=False) if len(rows) else rows
             if np.bincount(votes, minlength=state.team.link.classes).min() < FOLDS:

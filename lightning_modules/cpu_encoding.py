@@ -35,7 +35,8 @@ def can_prepare(transformer: PreTrainedModel, dtype: torch.dtype) -> bool:
         return False
     layers = transformer.get_submodule("encoder")
     parts = [type(module) for module in layers.modules() if list(module.parameters(recurse=False))]
-    hooked = any(module._forward_hooks or module._forward_pre_hooks for module in transformer.modules())
+    hooks = [hook for one in transformer.modules() for hook in (one._forward_hooks | one._forward_pre_hooks).values()]
+    hooked = any(not str(hook.__module__).startswith("transformers.") for hook in hooks)  # Its own only collect states.
     stock = parts == _PARTS_OF_A_LAYER * config.num_hidden_layers and not hooked
     return stock and config.hidden_act == "gelu" and not getattr(config, "is_decoder", False)
 
@@ -131,10 +132,21 @@ class CpuEncoder:
         )[0]
         if hasattr(self._transformer, "embeddings_project"):  # ELECTRA's embeddings may be narrower than its layers.
             states = self._transformer.embeddings_project(states)
-        for layer in self._layers:
+        count = pooled_layers(self._pooling, len(self._layers))
+        for layer in self._layers[: len(self._layers) - count + 1]:
             states = layer(states, lengths)
+        if count > 1:
+            total = states.clone()
+            for layer in self._layers[1 - count :]:
+                total += (states := layer(states, lengths))
+            states = total / count
         pooled = [text[0] if self._pooling == "first" else text.mean(dim=0) for text in states.split(lengths)]
         return torch.stack(pooled)
+
+
+def pooled_layers(pooling: str, layers: int) -> int:
+    """Returns how many of the last layers are averaged."""
+    return min(layers, layers // 2 + 1) if pooling == "upper_layers" else 1
 
 
 def _attention(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:

@@ -18,7 +18,7 @@ from transformers.utils import logging as transformers_logging
 from annoshot.core.arrays import Indices
 from annoshot.core.errors import first_line
 from annoshot.datamodules.tokens import PADDING, PackedTexts, TokenTable, loading_encoder
-from annoshot.lightning_modules.cpu_encoding import CpuEncoder, PreparedLinear, can_prepare
+from annoshot.lightning_modules.cpu_encoding import CpuEncoder, PreparedLinear, can_prepare, pooled_layers
 from annoshot.lightning_modules.dropout import QuickDropout
 from annoshot.lightning_modules.vocabulary import UsedRows, trainable
 from annoshot.settings import ModelSettings
@@ -173,10 +173,7 @@ class TextEncoder(nn.Module):
         unrelated = texts.text[:, None, :, None] != texts.text[:, None, None, :]
         # Only an additive mask means the same to every attention backend.
         mask = torch.zeros_like(unrelated, dtype=dtype).masked_fill_(unrelated, torch.finfo(dtype).min)
-        states: torch.Tensor = self.transformer(
-            input_ids=texts.ids, attention_mask=mask, position_ids=texts.position + self.first_position
-        ).last_hidden_state
-        return states
+        return self._states(input_ids=texts.ids, attention_mask=mask, position_ids=texts.position + self.first_position)
 
     def _unpacked_states(self, texts: PackedTexts) -> torch.Tensor:
         """Encodes a text a row, then returns the states in the packed layout."""
@@ -188,8 +185,15 @@ class TextEncoder(nn.Module):
         ids[places], mask[places] = texts.ids[real], 1
         full_precision = self.transformer.config.model_type in _FULL_PRECISION_ONLY
         with torch.autocast(ids.device.type, enabled=False) if full_precision else nullcontext():
-            states: torch.Tensor = self.transformer(input_ids=ids, attention_mask=mask).last_hidden_state
+            states = self._states(input_ids=ids, attention_mask=mask)
         return states[texts.text, texts.position]
+
+    def _states(self, **inputs: torch.Tensor) -> torch.Tensor:
+        if self.pooling != "upper_layers":
+            last: torch.Tensor = self.transformer(**inputs).last_hidden_state
+            return last
+        _, *layers = self.transformer(**inputs, output_hidden_states=True).hidden_states
+        return torch.stack(layers[-pooled_layers(self.pooling, len(layers)) :]).mean(dim=0)
 
 
 @contextmanager

@@ -54,7 +54,7 @@ class PersonModel:
 
     def probabilities(self, texts: Texts) -> Floats:
         by_head = None if self.head is None else self.model.heads.probabilities(texts.features, self.head)
-        return self.pooled(lambda: texts.design, by_head)
+        return self.pooled(lambda: texts.design_by(self.model), by_head)
 
     def pooled(self, design: Callable[[], Design], by_head: Floats | None) -> Floats:
         """Returns their probabilities for some texts, given those of their head."""

@@ -1,7 +1,6 @@
 """The models of a run's people, which follow from their stored answers."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -82,9 +81,10 @@ class Newcomers:
     def model(self, person: Person) -> AdaptedModel | PersonModel:
         """Returns anyone's model."""
         if not self.is_adapted(person):
-            model = self.fitted.person(person.name, person.traits)
-            is_updated = person.answered and model.posterior is not None
-            return replace(model, posterior=self.fitted.posterior(self.shots(person))) if is_updated else model
+            fitted = self.fitted
+            if person.answered and (person.excluded or not fitted.learns_jointly):
+                fitted = fitted.joined_by([self.shots(person)])  # The run's own fit lacks their later labels.
+            return fitted.person(person.name, person.traits)
         if self.stores_models:
             return AdaptedModel.load(self.model_path(person), self.fitted.adapter)
         return self.fitted.adapt(self.shots(person))[0]

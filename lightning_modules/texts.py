@@ -69,6 +69,10 @@ class Texts:
     def design(self) -> Design:
         return self._model.design(self)
 
+    def design_by(self, model: "FittedModel") -> Design:
+        """Returns `design` under a model that may hold other labels."""
+        return self.design if model.team is self._model.team else model.design(self)
+
 
 class CorpusTexts(Texts):
     """Items of the corpus, which stage 1 has encoded already."""

@@ -122,7 +122,8 @@ def describe_hardware(trainer: Trainer) -> str:
 
 def is_first_rank() -> bool:
     """Whether this is the process that speaks for the job, before there is a Trainer to ask."""
-    return bool(_launcher()[0].global_rank() == 0)
+    environment = _launcher()[0]  # Lightning's own learns its global rank only from a Trainer.
+    return not (environment.global_rank() or environment.local_rank() or environment.node_rank())
 
 
 def _launcher() -> tuple[Any, dict[str, int] | None]:

@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -80,3 +81,27 @@ def tiny(encoder, tmp_path_factory):
 def settings(tiny, tmp_path):
     """Makes the tiny run's settings, with further overrides."""
     return lambda *changes, out="run": load_settings("brexit", [*tiny, f"out={tmp_path / out}", *changes])
+
+
+@pytest.fixture(scope="session")
+def campaigns(encoder, tmp_path_factory):
+    """A folder with the runs `started`, which has no labels, and `running`, which has 400 from four rounds."""
+    from support.campaigns import play, start
+
+    folder = tmp_path_factory.mktemp("campaigns")
+    running = shutil.copytree(start(encoder, folder / "started"), folder / "running")
+    for number in range(4):
+        play(running, 100, folder / f"round{number}")
+    return folder
+
+
+@pytest.fixture
+def started(campaigns, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Path(shutil.copytree(campaigns / "started", "started"))
+
+
+@pytest.fixture
+def running(campaigns, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Path(shutil.copytree(campaigns / "running", "running"))

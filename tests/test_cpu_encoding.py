@@ -36,7 +36,7 @@ def stock(encoder, tokens):
 
 
 @pytest.mark.parametrize("model_type", ["bert", "camembert", "electra", "roberta", "xlm-roberta"])
-@pytest.mark.parametrize("pooling", ["mean", "first"])
+@pytest.mark.parametrize("pooling", ["mean", "first", "upper_layers"])
 def test_features_are_those_of_the_stock_modules(tmp_path, model_type, pooling, monkeypatch):
     encoder, tokens = load(tmp_path, model_type, pooling)
     encoder.train_only_rows(tokens.vocabulary(ITEMS[:5]))

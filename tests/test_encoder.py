@@ -41,6 +41,20 @@ def test_packed_texts_give_the_outputs_and_gradients_of_separate_ones(tmp_path, 
     torch.testing.assert_close(*gradients, atol=2e-4, rtol=1e-3)
 
 
+@pytest.mark.parametrize("model_type", ["bert", "mpnet"])
+def test_upper_layers_are_averaged(tmp_path, model_type):
+    folder = str(save_tiny_encoder(tmp_path, model_type, initializer_range=0.3, num_hidden_layers=4))
+    encoder, tokenizer = (
+        TextEncoder.from_pretrained(ModelSettings(folder, "upper_layers")).eval(),
+        load_tokenizer(folder, 512),
+    )
+    layers = encoder.transformer(
+        torch.tensor([tokenizer.encode(TEXTS[0]).ids]), output_hidden_states=True
+    ).hidden_states
+    found = encoder(TokenTable(tokenizer, TEXTS).pack(np.arange(len(TEXTS))))[0]
+    torch.testing.assert_close(found, (layers[2] + layers[3] + layers[4])[0].mean(dim=0) / 3, atol=1e-5, rtol=1e-5)
+
+
 def test_a_bfloat16_checkpoint_is_loaded_in_full_precision_with_dropout_on(tmp_path):
     encoder = TextEncoder.from_pretrained(ModelSettings(str(save_tiny_encoder(tmp_path, dtype=torch.bfloat16))))
     assert {parameter.dtype for parameter in encoder.parameters()} == {torch.float32}

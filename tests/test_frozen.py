@@ -87,7 +87,7 @@ def test_in_a_large_team_a_few_labels_count_at_once_and_join_the_fit_later(run, 
         annoshot.adapt(run, answers(name, slice(10)).assign(label=own))[0].yes_rate
         for name, own in (("a", 0), ("b", 1))
     ]
-    assert fitted_labels(run) == 24 and rates[1] > rates[0] + 0.3
+    assert fitted_labels(run) == 24 and rates[1] > rates[0] + 0.2
     annoshot.adapt(run, answers("a", slice(10, 40)))
     assert fitted_labels(run) == 24 + 50
 

@@ -5,3 +5,4 @@ data:
 model:
   encoder: intfloat/e5-base-v2
   prefix: "query: "
+  pooling: upper_layers

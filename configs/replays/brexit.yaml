@@ -3,5 +3,6 @@
 model:
   encoder: intfloat/e5-base-v2
   prefix: "query: "
+  pooling: upper_layers
 replay:
   labels: [60, 120, 200, 300, 430, 580, 800, 1150, 1600, 2300, 3300, 4700]

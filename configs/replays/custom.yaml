@@ -3,3 +3,4 @@
 model:
   encoder: intfloat/e5-base-v2
   prefix: "query: "
+  pooling: upper_layers

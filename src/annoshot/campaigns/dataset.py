@@ -20,7 +20,7 @@ from annoshot.team.shares import team_shares, with_given
 
 ENDINGS = (".csv", ".parquet", ".jsonl")
 _COLUMNS = {
-    "item": ["item_id", "text", "labels", "prediction", "probability", "probability_low", "probability_high"],
+    "item": ["item_id", "text", "labels", "prediction", "probability", "interval_low", "interval_high"],
     "label": ["item_id", "annotator", "label", "probability", "source"],
 }
 _NUMBERS_AT_ONCE, _MOST_TEXTS_AT_ONCE = 1_000_000, 10_000
@@ -54,7 +54,7 @@ class Dataset:
                 shares = team_shares(self._task, probabilities, given, design.variance)
                 table = pd.DataFrame({"item_id": ids, "text": texts, "labels": (given >= 0).sum(axis=1)})
                 table = table.join(self._task.table(shares.expected, shares.majority))
-                table = table.assign(probability_low=shares.low, probability_high=shares.high)
+                table = table.assign(interval_low=shares.low, interval_high=shares.high)
             else:
                 table = self._by_label(ids, probabilities, given)
             yield self._task.named(table[list(dict.fromkeys([*_COLUMNS[per], *table.columns]))])

@@ -162,11 +162,11 @@ def _contested(campaign: Campaign) -> ReportTable:
         shares = class_probabilities(table)
         values = np.array(task.ratings)
         split = shares @ values**2 - (shares @ values) ** 2 if task.ratings else 1 - np.square(shares).sum(axis=1)
-        doubt = table["probability_high"] - table["probability_low"]
+        doubt = table["interval_high"] - table["interval_low"]
         tops.append(table.assign(rank=split * (1 - doubt / 2)).nlargest(_CONTESTED_TEXTS, "rank"))
     top = pd.concat(tops).nlargest(_CONTESTED_TEXTS, "rank").drop(columns="rank")
     classes = [task.classes[1]] * len(top) if task.binary else top["prediction"]
-    votes = zip(classes, top["probability"], top["probability_low"], top["probability_high"], strict=True)
+    votes = zip(classes, top["probability"], top["interval_low"], top["interval_high"], strict=True)
     shown = pd.DataFrame(
         {
             "Item": top["item_id"],

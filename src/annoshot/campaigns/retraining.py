@@ -123,8 +123,9 @@ def _corpus(campaign: Campaign) -> pd.DataFrame:
     if is_test.sum() + len(judged) < 2 * FEWEST_HELD_OUT:
         is_test |= is_unseen & (draws < _SHARE_TO_JUDGE_BY)
     splits = np.full(len(ledger), "train", object)
+    most = int(np.clip(_SHARE_TO_JUDGE_BY * ledger["key"].nunique(), 2 * FEWEST_HELD_OUT, _MOST_TEXTS_HELD_OUT))
     for split, is_in in {"val": draws >= 1 - _SHARE_FOR_VALIDATION, "test": is_test}.items():
-        splits[np.isin(labels.key, np.unique(labels.key[is_in])[:_MOST_TEXTS_HELD_OUT])] = split
+        splits[np.isin(labels.key, np.unique(labels.key[is_in])[:most])] = split
     rows = pd.concat([judged.assign(split="test"), ledger.assign(split=splits)], ignore_index=True)
     rows.loc[rows["key"].isin(judged["key"]), "split"] = "test"
     sizes = rows["split"].value_counts().reindex(["train", "val", "test"], fill_value=0)

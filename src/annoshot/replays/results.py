@@ -35,10 +35,14 @@ class ReplayResults:
         return self.curves.drop(columns="seed").groupby(["plan", "round"], sort=False, as_index=False).mean()
 
     def labels_to_match(self) -> pd.DataFrame:
-        """Returns how many labels each plan needs for the log loss that the first has after each round, or NaN."""
+        """Returns how many labels each plan needs for the log loss that the first has after a round, or NaN.
+
+        Rounds that do not improve on the earlier ones are left out.
+        """
         curves = {str(plan): own for plan, own in self.means.groupby("plan", sort=False)}
         first, *others = curves
         table = pd.DataFrame({"log_loss": curves[first]["log_loss"], first: curves[first]["labels"]})
+        table = table[table["log_loss"] == table["log_loss"].cummin()]
         for plan in others:
             table[plan] = [_first_reaching(curves[plan], wanted) for wanted in table["log_loss"]]
         return table.reset_index(drop=True)
@@ -48,7 +52,7 @@ class ReplayResults:
         shown = values.map(lambda count: "not reached" if np.isnan(count) else f"{count:,.0f}")
         shown = shown.assign(log_loss=values["log_loss"].map("{:.3f}".format))
         caption = "The labels that each plan needs for the same mean test log loss, interpolated between rounds."
-        return ReportTable("labels", caption, shown.rename(columns=lambda plan: _title(plan)), values)
+        return ReportTable("labels", caption, shown.rename(columns=_title), values)
 
     @house_style()
     def write_report(self, facts: dict[str, str]) -> Path:

@@ -28,6 +28,7 @@ from annoshot.tracking.privacy import shareable_config
 from annoshot.tracking.relay import Relay
 
 _MOST_PAIRS = 20_000_000
+_MOST_COLUMNS = 7
 _ROUNDS, _FIRST_LABELS_EACH = 10, 10
 
 
@@ -100,8 +101,8 @@ def _trial(folder: Path, corpus: Corpus, totals: list[int], name: str, repeat: i
 
 def _show(results: ReplayResults) -> None:
     matching = results.matching_table()
-    table = new_table(*(title.replace(" the ", "\nthe ") for title in matching.shown.columns))
-    table.caption = matching.caption
-    for row in matching.shown.to_numpy():
-        table.add_row(*map(Text, row))
+    by_plan = matching.shown[:: 1 + len(matching.shown) // _MOST_COLUMNS].set_index("Log loss").T
+    table = new_table("Labels for a log loss of", *by_plan.columns)
+    for plan, counts in by_plan.iterrows():
+        table.add_row(Text(str(plan)), *(count.replace("not reached", "never") for count in counts))
     rich.get_console().print(table)

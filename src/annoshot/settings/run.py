@@ -33,12 +33,11 @@ LIMITS = ("trainer.max_steps", "trainer.max_time", "trainer.max_time.")
 @dataclass
 class ModelSettings:
     encoder: str = setting("FacebookAI/roberta-base", "A Hugging Face name or folder")
-    prefix: str | None = setting(
-        None,
-        "Put before every text, as some encoders expect; naming an encoder unsets it",
-        replaced_by=["model.encoder"],
+    pooling: str = setting(
+        "mean",
+        "What represents a text: its tokens' mean or the first in the last layer, or their mean in the upper half",
+        choices=("mean", "first", "upper_layers"),
     )
-    pooling: str = setting("mean", "Which tokens represent a text", choices=("mean", "first"))
     heads: str = setting(
         "auto",
         "Each annotator's classifier in stage 1; auto keeps the order of ratings, and linear treats them as classes",
@@ -54,6 +53,11 @@ class ModelSettings:
         "expected_f1",
         "Maximise each annotator's expected F1, or give the likeliest class (of ratings, the median)",
         choices=("expected_f1", "half"),
+    )
+    prefix: str | None = setting(
+        None,
+        "Put before every text, as some encoders expect; naming an encoder unsets it",
+        replaced_by=["model.encoder"],
     )
 
 

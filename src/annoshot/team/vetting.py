@@ -1,7 +1,7 @@
 """Telling careless answers from a view of one's own.
 
-Several accounts of a person's labels compete by their Bayesian evidence. Each leaves the person's rate free, and one
-lets them follow the texts in a way that nobody else does. So being unusual is never what raises a flag.
+Several accounts of a person's labels compete by their Bayesian evidence. Each kind allows any rate, and one
+account lets them follow the texts in a way that nobody else does. So being unusual is never what raises a flag.
 """
 
 from dataclasses import dataclass, replace
@@ -21,25 +21,33 @@ FEWEST_LABELS = 20
 _FEWEST_FOR_DRIFT = 40
 _MOST_NUMBERS, _MOST_LABELS = 20_000, 2000
 _MOST_FACTORS = 48
-_INTERCEPT_SPREAD, _STYLE_SPREAD = 2.5, 0.7
+_INTERCEPT_SPREAD, _COIN_SPREAD, _STYLE_SPREAD = 2.5, 0.4, 0.7
 _CUTS = (0.3, 0.5, 0.7)
-# Constant answers have at most this share of the exceptions that a typical person would make, who must make so many.
-_SHARE_OF_EXCEPTIONS, _FEWEST_EXPECTED_EXCEPTIONS = 0.05, 6
+# Constant answers have less than this share of the exceptions that a typical person would make. Those must be
+# many: 4 in 100 labels, or 10 in 40.
+_SHARE_OF_EXCEPTIONS, _LEAST_EXCEPTIONS_TIMES_LABELS = 0.05, 400
 # Log Bayes factors
-_EVIDENCE_FOR_A_FLAG, _EVIDENCE_FOR_DRIFT = 1.5, 4.0
+_EVIDENCE_FOR_A_FLAG, _EVIDENCE_FOR_DRIFT = 2.0, 4.5
 
 
 class _Account(NamedTuple):
-    """A prior for how closely someone follows the others, where 1 is typical, and for their own factors."""
+    """A prior over someone's parameters, and its `share` among the accounts of its kind.
 
+    `following` is how closely they follow the others, where 1 is typical. A `coin` gives each class about as often.
+    """
+
+    share: float
     following: float
-    following_spread: float
-    factor_spread: float
+    following_spread: float = 1e-3
+    factor_spread: float = 1e-3
+    coin: bool = False
 
 
-_ORDINARY, _OWN_VIEW = _Account(1, 0.35, 0.7), _Account(0.4, 0.5, 4.0)
-_SHARE_WITH_OWN_VIEW = 0.1
-_CARELESS = {"random": _Account(0, 1e-3, 1e-3), "inverted": _Account(-1, 0.35, 0.7)}
+_ACCOUNTS = {
+    "sincere": [_Account(0.9, 1, 0.35, 0.7), _Account(0.1, 0.4, 0.5, 4.0)],
+    "random": [_Account(0.85, 0, coin=True), _Account(0.15, 0)],
+    "inverted": [_Account(1, -1, 0.35, 0.7)],
+}
 
 
 @dataclass(frozen=True)
@@ -90,14 +98,15 @@ def find_flags(answers: Answers, unordered: int = 0) -> list[str]:
     if _evidence_of_change(_thinned(answers[unordered:])) > _EVIDENCE_FOR_DRIFT:
         return ["drifting"]
     evidence = _evidence(_thinned(answers))
-    likeliest = max(_CARELESS, key=evidence.__getitem__)
+    likeliest = max(("random", "inverted"), key=evidence.__getitem__)
     return [likeliest] if evidence[likeliest] - evidence["sincere"] > _EVIDENCE_FOR_A_FLAG else []
 
 
 def _are_constant(answers: Answers) -> bool:
     commonest = np.bincount(answers.label).argmax()
     exceptions, expected = (answers.label != commonest).sum(), (1 - answers.expected[:, commonest]).sum()
-    return bool(expected >= _FEWEST_EXPECTED_EXCEPTIONS and exceptions < _SHARE_OF_EXCEPTIONS * expected)
+    is_telling = expected * len(answers) >= _LEAST_EXCEPTIONS_TIMES_LABELS
+    return bool(is_telling and exceptions < _SHARE_OF_EXCEPTIONS * expected)
 
 
 def _evidence_of_change(answers: Answers) -> float:
@@ -118,18 +127,26 @@ def _evidence(answers: Answers) -> dict[str, float]:
     link, position = answers.link, answers.latent[:, : answers.link.text_size]
     parameters = replace(Parameters.of(link, answers.axes, 1.0, _MOST_FACTORS), pivot=position.mean(axis=0))
     basis, kinds = parameters.basis(parameters.terms(position, answers.axes)), parameters.kinds
+    even = link.latent_of(np.zeros((1, link.classes - 1)), 0.0)[0, : link.text_size]
 
     def of(account: _Account) -> float:
-        spreads = np.array([_INTERCEPT_SPREAD, _STYLE_SPREAD, account.following_spread, account.factor_spread])[kinds]
+        spreads = np.array(
+            [
+                _COIN_SPREAD if account.coin else _INTERCEPT_SPREAD,
+                _STYLE_SPREAD,
+                account.following_spread,
+                account.factor_spread,
+            ]
+        )[kinds]
         prior = Posterior((account.following - 1.0) * (kinds == 2), np.diag(spreads**2))
+        prior.mean[kinds == 0] = account.coin * (even - parameters.pivot)
         design = Design(link, answers.latent, answers.variance, basis, prior)
         fit = Posterior.fit(design, answers.label)
         likelihood = np.log(design.probabilities(fit.mean)[np.arange(len(answers)), answers.label].clip(1e-12)).sum()
         narrowing = np.linalg.slogdet(fit.covariance / np.outer(spreads, spreads))[1]
         return float(likelihood - np.square((fit.mean - prior.mean) / spreads).sum() / 2 + narrowing / 2)
 
-    sincere = logsumexp([of(_ORDINARY), of(_OWN_VIEW)], b=[1 - _SHARE_WITH_OWN_VIEW, _SHARE_WITH_OWN_VIEW])
-    return {"sincere": float(sincere)} | {name: of(account) for name, account in _CARELESS.items()}
+    return {kind: float(logsumexp([of(one) + np.log(one.share) for one in own])) for kind, own in _ACCOUNTS.items()}
 
 
 def _thinned(answers: Answers) -> Answers:
