@@ -17,12 +17,13 @@ def arguments(description, seeds):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("preset", help="brexit, mfsc or custom")
     parser.add_argument("settings", nargs="*", help="such as data.path=FOLDER")
+    parser.add_argument("--start", nargs="*", default=[], help="Settings for it")
     parser.add_argument("--seeds", type=int, default=seeds)
     return parser
 
 
 class Team:
-    """A dense corpus whose training texts have been given to `start`.
+    """A corpus whose training texts have been given to `start`.
 
     Attributes:
         rows: `item_id`, `text`, `split`, `annotator` and `label`, with classes as indices.
@@ -34,7 +35,9 @@ class Team:
         self.rows = rows.assign(annotator=[corpus.annotators[one] for one in rows["annotator"]])
         self.training, self.names = self.rows.query("split == 'train'"), list(corpus.annotators)
         self._scratch, texts = Path(scratch), self.training[["item_id", "text"]].drop_duplicates()
-        annoshot.start(texts, ["tracking.mode=disabled"], out=self._scratch / "start", classes=["0", "1"])
+        annoshot.start(
+            texts, ["tracking.mode=disabled", *chosen.start], out=self._scratch / "start", classes=["0", "1"]
+        )
 
     @contextmanager
     def new_run(self):
@@ -42,7 +45,7 @@ class Team:
             yield Path(shutil.copytree(self._scratch / "start", Path(folder) / "run", copy_function=os.link))
 
     def plan_and_answer(self, run, totals, seed):
-        """Plays rounds up to these totals, and returns the labels. A few labels are missing from some corpora."""
+        """Plays rounds up to these totals, and returns the labels. The corpus must lack no more than a few."""
         first = self.training.sample(1, random_state=seed)  # A run's own seed is fixed, so this varies its draws.
         answers = [first.drop(columns="split")]
         annoshot.adapt(run, answers[0])

@@ -95,7 +95,9 @@ def test_more_classes_go_by_name(encoder, tmp_path, monkeypatch, classes):
     assert (items["prediction"] == np.array(classes)[harshness[items["text"]]]).mean() > 0.75
     assert np.allclose(items[[f"probability_{name}" for name in classes]].sum(axis=1), 1)
     assert set(exported("run", "label")["label"]) <= set(classes)
-    assert not any(one.flags for one in annoshot.people("run").annotators.values())
+    for one in annoshot.people("run").annotators.values():
+        usual = (harshness == classes.index(one.of_class)).mean() if one.of_class else harshness.mean() + 1
+        assert not one.flags and one.rate == pytest.approx(usual, abs=0.1)
     assert "Contested texts" in annoshot.report("run").read_text()
 
 

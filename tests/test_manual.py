@@ -23,11 +23,15 @@ def test_the_campaign_tutorial(encoder, tmp_path):
     commands = code("campaign.md", "sh").replace("start texts.csv", f"start texts.csv model.encoder={encoder}")
     output = run(["bash", "-euc", commands], cwd=tmp_path)
     assert "dev: their answers follow neither" in output and "cleo: their" not in output
-    labels = pd.read_parquet(tmp_path / "labels.parquet").merge(pd.read_csv(tmp_path / "dataset.csv")[["item_id", "text"]])
+    labels = pd.read_parquet(tmp_path / "labels.parquet").merge(
+        pd.read_csv(tmp_path / "dataset.csv")[["item_id", "text"]]
+    )
     assert labels["source"].value_counts().to_dict() == {"given": 390, "predicted": 810}
     cleo = labels.query("annotator == 'cleo'")
     assert (cleo["label"] == cleo["text"].str.contains("idiot|useless|lazy|fool")).mean() > 0.9
-    program = code("campaign.md", "python").replace("out=\"runs/python\"", f"['model.encoder={encoder}'], out='runs/python'")
+    program = code("campaign.md", "python").replace(
+        'out="runs/python"', f"['model.encoder={encoder}'], out='runs/python'"
+    )
     assert "'ben': (20, ())" in run([sys.executable, "-c", program], cwd=tmp_path)
 
 

@@ -166,6 +166,11 @@ def test_a_sheet_is_never_overwritten_while_it_is_out_or_holds_unread_answers(st
     assert {len(person.items) for person in load_people(started).values()} == {10}
 
 
+def test_a_name_that_may_be_misspelt_is_pointed_out(running, caplog):
+    annoshot.plan(running, ["Ann1", "ann2"], 10, out="round")
+    assert "new to the run (ann2)" in caplog.text
+
+
 def test_names_never_become_paths(started):
     names = ["../up", "JS", "js", ".hidden", "a/b", "=1+1", "Zoë Ng", "..."]
     rows = annoshot.plan(started, names, 16, out="round")

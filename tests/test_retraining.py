@@ -81,7 +81,7 @@ def test_a_trained_run_is_judged_on_what_its_encoder_never_saw_and_keeps_the_exc
     play(folder, 150, "round", ["Ann4", "Ann5"])
     labels = given(folder)
     annoshot.people(folder, exclude="Ann2")
-    assert annoshot.retrain(folder, GOOD).kept
+    assert annoshot.retrain(folder, [*GOOD, "stage1.members=2"]).kept
     corpus = Attempt.load_all(folder)[0].corpus()
     assert set(corpus.query("split == 'test'")["text"]) == set(rows.query("split == 'val'")["text"])
     assert "Ann2" not in set(corpus["annotator"])

@@ -18,6 +18,7 @@ from annoshot.core.files import atomic_write
 from annoshot.corpus.formats.sources import stream_tables
 from annoshot.team.shares import team_shares, with_given
 
+MAX_ROWS = 200_000_000
 ENDINGS = (".csv", ".parquet", ".jsonl")
 _COLUMNS = {
     "item": ["item_id", "text", "labels", "prediction", "probability", "interval_low", "interval_high"],
@@ -97,10 +98,14 @@ def export_dataset(campaign: Campaign, out: Path, per: str) -> int:
     if out.exists() and out.stat().st_size and not _is_an_export(out):
         raise InputError(f"{out} exists and is not an exported dataset. Delete it, or choose another --out.")
     campaign.require_texts()
+    if (rows := len(campaign.texts[0]) * (1 if per == "item" else len(campaign.counted))) > MAX_ROWS:
+        raise InputError(
+            f"A row for each person and text makes {rows:,}, over the limit of {MAX_ROWS:,}. Use --per item."
+        )
     tables = Dataset(campaign).tables(per)
     with atomic_write(out) as file:
         _write(tables, file, out.suffix.casefold())
-    return len(campaign.texts[0]) * (1 if per == "item" else len(campaign.counted))
+    return rows
 
 
 def _write(tables: Iterator[pd.DataFrame], file: BinaryIO, ending: str) -> None:

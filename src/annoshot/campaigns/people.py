@@ -35,14 +35,16 @@ _TREND_PARTS, _TREND_SPREAD = 3, 1.0
 
 @dataclass(frozen=True)
 class PersonSummary:
-    """One person. Figures for a class are for the positive one, or else for the one in which they differ most.
+    """One person.
 
     Attributes:
         labels: How many they have given.
         awaited: How many items of their sheets are still out.
         corrections: How often a label of theirs was replaced.
         flags: Keys of `FLAGS`. Empty for someone unremarkable.
-        rate: The share of all texts to which they would give the class. Their own were chosen, and so are no sample.
+        of_class: The positive class, or of more the one in which they differ most. None for ratings.
+        rate: The share of all texts to which they would give that, or their mean rating. Their own texts were chosen,
+            and so are no sample.
         likeness: The correlation of their labels with what the others' predict for those texts.
         closest: Whose predictions are nearest to theirs.
         trend: That rate as each third of their labels gives it, in order.
@@ -58,6 +60,9 @@ class PersonSummary:
     likeness: float | None = None
     closest: str | None = None
     trend: tuple[float, ...] = ()
+
+    def shown(self, rate: float) -> str:
+        return f"{rate:.2f}" if self.of_class is None else f"{rate:.0%}"
 
 
 @dataclass(frozen=True)
@@ -76,10 +81,10 @@ class People:
                 "Annotator": name,
                 "Labels": f"{one.labels:,}",
                 "Out": f"{one.awaited:,}",
-                "Rate": "" if one.rate is None else f"{one.rate:.0%} {one.of_class}",
+                "Rate": "" if one.rate is None else f"{one.shown(one.rate)} {one.of_class or 'mean'}",
                 "Likeness": "" if one.likeness is None else signed(one.likeness, 2),
                 "Most like": one.closest or "",
-                "Trend": " ".join(f"{part:.0%}" for part in one.trend),
+                "Trend": " ".join(map(one.shown, one.trend)),
                 "Flags": ", ".join([*one.flags, *(["excluded"] if one.excluded else [])]),
             }
             for name, one in self.annotators.items()
@@ -125,7 +130,7 @@ def describe_people(campaign: Campaign) -> tuple[People, Floats]:
 
     The excluded are in this fit too, so that what is said of them stays the same.
     """
-    names, classes = campaign.names, campaign.panel.task.classes
+    names, classes, ratings = campaign.names, campaign.panel.task.classes, campaign.panel.task.ratings
     facts: dict[str, dict[str, Any]] = {name: {} for name in sorted({*names, *campaign.people})}
     for name, person in campaign.people.items():
         facts[name] |= _bookkeeping(person)
@@ -141,14 +146,15 @@ def describe_people(campaign: Campaign) -> tuple[People, Floats]:
         for number, name in enumerate(names):
             own, unordered = answers[rows_of[name].index.to_numpy()], int((rows_of[name]["round"] == 0).sum())
             of_class = 1 if len(classes) == 2 else int(np.abs(rates[number] - rates.mean(axis=0)).argmax())
+            worth = np.array(ratings) if ratings else np.eye(len(classes))[of_class]
             facts[name] |= {
                 "labels": len(own),
                 "flags": tuple(find_flags(own, unordered)),
-                "of_class": classes[of_class],
-                "rate": float(rates[number, of_class]),
-                "likeness": _likeness(own, campaign.panel.task.ratings) if len(names) > 1 else None,
+                "of_class": None if ratings else classes[of_class],
+                "rate": float(rates[number] @ worth),
+                "likeness": _likeness(own, ratings) if len(names) > 1 else None,
                 "closest": names[closest[number]] if len(names) > 1 else None,
-                "trend": _trend(team, number, own[unordered:], reference, of_class),
+                "trend": _trend(team, number, own[unordered:], reference, worth),
             }
     return People({name: PersonSummary(**own) for name, own in facts.items()}), views
 
@@ -185,7 +191,7 @@ def _likeness(answers: Answers, ratings: Sequence[float]) -> float | None:
     return float((given * expected).sum() / scale) if scale > 1e-9 and len(answers) >= FEWEST_LABELS else None
 
 
-def _trend(team: Team, person: int, answers: Answers, reference: Design, of_class: int) -> tuple[float, ...]:
+def _trend(team: Team, person: int, answers: Answers, reference: Design, worth: Floats) -> tuple[float, ...]:
     """Fits the person's intercepts anew to each part. Raw shares would follow how hard each round's texts were."""
     if len(answers) < _TREND_PARTS * FEWEST_LABELS // 2:
         return ()
@@ -194,5 +200,7 @@ def _trend(team: Team, person: int, answers: Answers, reference: Design, of_clas
     terms = parameters.terms(answers.latent[:, : team.link.text_size], answers.axes)
     design = Design(team.link, answers.latent, answers.variance, terms, prior, parameters.basis)
     for rows in np.array_split(np.arange(len(answers)), _TREND_PARTS):
-        rates.append(reference.probabilities(Posterior.fit(design[rows], answers.label[rows]).mean)[:, of_class].mean())
+        rates.append(
+            reference.probabilities(Posterior.fit(design[rows], answers.label[rows]).mean).mean(axis=0) @ worth
+        )
     return tuple(map(float, rates))

@@ -13,7 +13,7 @@ from annoshot.core.seeds import derive_seed
 from annoshot.onboarding.handing_out import choose_items, items_on_spent_sheet, write_sheets
 from annoshot.onboarding.selection import NO_POOL, read_candidates, with_ids
 from annoshot.onboarding.sheets import SHEET_ENDINGS
-from annoshot.onboarding.trained_run import TrainedRun, known_name
+from annoshot.onboarding.trained_run import TrainedRun, known_name, note
 from annoshot.runs.people import Person, all_at_once, changing_people
 
 MAX_LABELS = 100_000
@@ -40,6 +40,7 @@ def plan_round(
         raise InputError(f"{out} is a file. --out names the folder for the sheets.")
     new = [] if source is None else with_ids(read_candidates(source, run.panel.layout, text_column, id_column))
     with changing_people(run.folder) as people:
+        earlier = {*run.panel.annotators, *people}
         cap_of = _caps(run, people, annotators, caps)
         paths = {name: out / f"{stem}.{ending}" for name, stem in _file_stems(list(cap_of)).items()}
         for path in paths.values():
@@ -57,6 +58,8 @@ def plan_round(
         if not chosen:
             raise InputError("Each of these people has had every text, or has a cap of 0. Give new texts with --texts.")
         table = write_sheets(run, people, chosen, paths)
+    strangers = sorted(chosen.keys() - earlier) if earlier else []  # One may be a misspelling.
+    note(f"People who are new to the run ({listing(strangers)})", len(strangers))
     return table.assign(sheet=table["annotator"].map(lambda name: str(paths[name])))
 
 

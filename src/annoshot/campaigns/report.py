@@ -62,7 +62,7 @@ def campaign_report(campaign: Campaign, budgets: Sequence[int]) -> Path:
             Section("Contested texts", [_contested(campaign)]),
         ]
         say(advice)
-        _track(folder, load_settings(Settings(), stored), record["tracking_id"], quality.curve)
+        _track(folder, load_settings(Settings(), stored), f"{record['tracking_id']}-campaign", quality.curve)
     if record["kind"] == "run":
         sections += [
             Section(f"{part.title} after training", part.blocks) for part in run_page(*finished_run(folder))[1]
@@ -125,8 +125,9 @@ def _forecast_table(gains: Floats, budgets: list[int]) -> ReportTable:
 def _people(campaign: Campaign) -> list[Block]:
     people, views = describe_people(campaign)
     caption = (
-        "Rate is how often they would give the class, over all texts. Likeness is the correlation of their labels with "
-        "the others' view. Trend is their rate as each third of their labels gives it, in order."
+        "Rate is how often they would give the class, or their mean rating, over all texts. Likeness is the "
+        "correlation of their labels with the others' view. "
+        "Trend is their rate as each third of their labels gives it, in order."
     )
     values = pd.DataFrame([{"annotator": name, **vars(one)} for name, one in people.annotators.items()])
     values = values.assign(
@@ -180,7 +181,7 @@ def _contested(campaign: Campaign) -> ReportTable:
 
 
 def _track(folder: Path, settings: Settings, run_id: str, curve: pd.DataFrame) -> None:
-    """Sends the curve alone, as a run in the group of the folder's own."""
+    """Sends the curve alone. Each new one is a run in one group, as its earlier points change too."""
     if len(curve):
         points = curve.add_prefix("campaign/").to_dict("records")
         with Relay(folder, settings.tracking, run_id, "campaign", shareable_config(settings), say) as relay:

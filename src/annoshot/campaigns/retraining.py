@@ -1,5 +1,6 @@
 """Tuning the encoder on a campaign's labels, as a run of its own that can use DDP and be resumed."""
 
+import hashlib
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -12,7 +13,6 @@ from annoshot.campaigns.replacing import judge, replace_encoder
 from annoshot.campaigns.state import Campaign
 from annoshot.core.console import say
 from annoshot.core.errors import InputError, listing
-from annoshot.core.seeds import derive_seed
 from annoshot.corpus.annotations import Annotations
 from annoshot.lightning_modules.trainer import check_trainer_settings, is_first_rank
 from annoshot.onboarding.trained_run import TrainedRun
@@ -98,19 +98,23 @@ def _settings(run: TrainedRun, overrides: Overrides) -> Settings:
 def _attempt(run: TrainedRun, settings: Settings) -> Attempt:
     """Returns the one to continue, or begins another. All ranks find the same, whatever labels arrive meanwhile."""
     free = ("out", "tracking.", *PLACEMENT, *LIMITS)
-    experiment = (
-        f"{derive_seed(0, repr(sorted(pair for pair in settings.flat().items() if not pair[0].startswith(free)))):08x}"
-    )
+    experiment = _digest(sorted(pair for pair in settings.flat().items() if not pair[0].startswith(free)))
     with changing_people(run.folder) as people:
         same = [attempt for attempt in Attempt.load_all(run.folder) if attempt.settings == experiment]
         if same and not same[-1].verdict:
             return same[-1]
         campaign = Campaign(run, people)
         counted = campaign.ledger[["annotator", "key", "label"]].sort_values(["annotator", "key"])
-        labels = f"{derive_seed(0, counted.to_csv(index=False)):08x}"
-        if same and same[-1].labels == labels:
-            return same[-1]
+        labels = _digest(counted.to_csv(index=False))
+        if same and same[-1].labels == labels and same[-1].verdict:
+            was_replaced_since = same[-1].verdict.kept and same[-1].folder != run.encoder_folder
+            if not was_replaced_since:
+                return same[-1]
         return Attempt.begin(run.folder, experiment, labels, _corpus(campaign))
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
 
 def _corpus(campaign: Campaign) -> pd.DataFrame:

@@ -20,6 +20,7 @@ class Transaction:
 
     def __init__(self, journal: Path | None = None) -> None:
         self._journal = journal
+        self._token = secrets.token_hex(4)  # So two writers that share a target never mix their lines
         self._partials: dict[Path, Path] = {}
 
     def __enter__(self) -> Self:
@@ -29,10 +30,8 @@ class Transaction:
         try:
             if kind is None and self._journal and len(self._partials) > 1:
                 folder = self._journal.parent.resolve()
-                pairs = [
-                    [os.path.relpath(_in_real_folder(one), folder) for one in pair] for pair in self._partials.items()
-                ]
-                write_text(self._journal, json.dumps(pairs))
+                paths = [os.path.relpath(path.parent.resolve() / path.name, folder) for path in self._partials]
+                write_text(self._journal, json.dumps({"token": self._token, "paths": paths}))
                 finish_transaction(self._journal)
             elif kind is None:
                 for path, partial in self._partials.items():
@@ -45,8 +44,7 @@ class Transaction:
 
     @contextmanager
     def open(self, path: Path) -> Iterator[BinaryIO]:
-        # Each writer has its own name, so two that share a target never mix their lines.
-        partial = self._partials[path] = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+        partial = self._partials[path] = _partial_of(path, self._token)
         with _writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with partial.open("wb") as file:
@@ -62,9 +60,10 @@ class Transaction:
 def finish_transaction(journal: Path) -> None:
     """Renames whatever a journal lists and is still waiting. The caller must hold the lock that its writer held."""
     if journal.exists():
-        for path, partial in json.loads(journal.read_bytes()):
-            with _writing(journal.parent / path), suppress(FileNotFoundError):
-                (journal.parent / partial).replace(journal.parent / path)
+        listed = json.loads(journal.read_bytes())
+        for path in map(journal.parent.joinpath, listed["paths"]):
+            with _writing(path), suppress(FileNotFoundError):
+                _partial_of(path, listed["token"]).replace(path)
         journal.unlink()
 
 
@@ -88,8 +87,8 @@ def remove_leftovers(folder: Path, patterns: Iterable[str]) -> None:
             partial.unlink(missing_ok=True)
 
 
-def _in_real_folder(path: Path) -> Path:
-    return path.parent.resolve() / path.name
+def _partial_of(path: Path, token: str) -> Path:
+    return path.with_name(f".{path.name}.{token}.partial")
 
 
 @contextmanager

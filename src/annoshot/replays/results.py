@@ -11,7 +11,7 @@ import pandas as pd
 from annoshot.campaigns.charts import label_axis
 from annoshot.replays.plans import TITLES
 from annoshot.reporting.page import Block, Chart, ReportTable, Section, write_report
-from annoshot.reporting.style import house_style, look, panels, shared_legend
+from annoshot.reporting.style import INK, house_style, look, panels, shared_legend
 from annoshot.runs.layout import CURVES, REPORT
 from annoshot.scoring.intervals import Interval
 
@@ -71,8 +71,9 @@ class ReplayResults:
             intervals = self._intervals(score)
             for number, (plan, own) in enumerate(self.means.groupby("plan", sort=False)):
                 _, low, high = np.array(intervals[plan].tolist()).T
-                axes.plot(own["labels"], own[score], label=_title(str(plan)), zorder=3 - number / 100, **look(number))
-                axes.fill_between(own["labels"], low, high, color=look(number)["color"], alpha=0.12, linewidth=0)
+                style = look(number - 1) if number else {"color": INK, "marker": "*", "markersize": 6, "zorder": 3}
+                axes.plot(own["labels"], own[score], label=_title(str(plan)), **style)
+                axes.fill_between(own["labels"], low, high, color=style["color"], alpha=0.12, linewidth=0)
             axes.set(title=title)
             label_axis(axes)
         shared_legend(figure)

@@ -47,7 +47,7 @@ def show_plan(data: AnnotatorDataModule, hardware: str) -> None:
         say(f"Note      Texts cut to {data.tokens.lengths.max()} tokens: {data.tokens.truncated:,}")
     say(f"Model     {settings.model.encoder} on {hardware}")
     say(f"Stage 1   {listing(data.names(data.stage1))}")
-    if len(data.held_out):
+    if len(data.held_out) and settings.adapt.k:
         adapt = settings.adapt
         say(f"Few-shot  {listing(data.names(data.held_out))}")
         forgetting = "" if adapt.forgetting == "none" else f", with simulated {adapt.forgetting} forgetting"
