@@ -89,7 +89,7 @@ def pipeline_predictions(run, encoder, texts, precision):
     panel = Panel.load(run)
     model = MultiOutput(encoder, len(panel.annotators))
     model.transformer.load_state_dict(
-        weights_under(read_checkpoint(run / panel.checkpoint), "network.encoder.transformer.")
+        weights_under(read_checkpoint(run / panel.checkpoints[0]), "network.encoder.transformer.")
     )
     model.head.load_state_dict(
         {"weight": torch.tensor(panel.heads.weights[:, 0]), "bias": torch.tensor(panel.heads.bias[:, 0])}

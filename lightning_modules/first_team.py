@@ -32,6 +32,7 @@ class FirstTeam(NamedTuple):
     team: Team
     head_weight: float
     validation_labels: Labels
+    twin_labels: Indices
 
 
 def learn_team(data: AnnotatorDataModule, features: Features, heads: TrainedHeads | None) -> FirstTeam:
@@ -48,6 +49,8 @@ def learn_team(data: AnnotatorDataModule, features: Features, heads: TrainedHead
     used = data.training_labels if len(data.stage1) else data.training_labels[:0]
     item, person, label = (used[name].to_numpy() for name in ("item", "annotator", "label"))
     labels = Labels(keys[item], person, label, np.full(len(label), tuned))
+    varies = used.groupby([labels.key, person])["label"].transform("nunique").to_numpy() > 1
+    twins = np.column_stack([training.searchsorted(item), person, label])[varies]
     seen = np.isin(keys, labels.key) & tuned
     log_odds = (heads or LinearHeads.blank(len(data.task.classes), features.shape[1])).mean().log_odds(features)
     link = link_for(data.task, log_odds[reference])
@@ -69,7 +72,7 @@ def learn_team(data: AnnotatorDataModule, features: Features, heads: TrainedHead
         projection, head_weight = blend(projection, team, coordinates, item, person, label, by_head)
         coordinates[~seen] = projection.corrected(coordinates[~seen])
         team = team.with_unseen_variance(projection.unseen_variance)
-    return FirstTeam(projection, coordinates, keys, labels, team, head_weight, validation)
+    return FirstTeam(projection, coordinates, keys, labels, team, head_weight, validation, twins)
 
 
 def _factor_scale(link: Link, heads: TrainedHeads, features: Features) -> float:

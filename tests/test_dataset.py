@@ -125,6 +125,21 @@ def test_no_other_file_is_overwritten(running, out, message):
         annoshot.export(running, out=out)
 
 
+def test_copies_of_a_text_that_someone_labelled_differently_keep_their_own_labels(settings, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = label_rows()
+    twin = rows[:6].assign(item_id="twin", label=1 - rows["label"][:6])
+    run = annoshot.train(settings("adapt.method=bayes"), annotations=pd.concat([rows, twin])).folder
+
+    def labels_of_both():
+        both = exported(run, "label").query("annotator == 'Ann1' and item_id in ['comment-0', 'twin']")
+        return both["label"].tolist()
+
+    assert labels_of_both() == [rows["label"][0], twin["label"][0]]
+    annoshot.adapt(run, rows[:1][["annotator", "text", "label"]])
+    assert labels_of_both() == [rows["label"][0]] * 2
+
+
 def campaign(run):
     return Campaign.read(TrainedRun(run))
 

@@ -49,7 +49,7 @@ class Dataset:
         step = int(np.clip(_NUMBERS_AT_ONCE // width, 1, _MOST_TEXTS_AT_ONCE))
         for start in range(0, len(rows), step):
             part, (ids, texts) = items[start : start + step], np.array(rows[start : start + step], object).T
-            design, given = self._model.design(part), self._given(part.keys)
+            design, given = self._model.design(part), self._given(part.keys, start)
             probabilities = np.stack([posterior.probabilities(design) for posterior in self._posteriors], axis=1)
             if per == "item":
                 shares = team_shares(self._task, probabilities, given, design.variance)
@@ -79,13 +79,29 @@ class Dataset:
         ledger = self._campaign.ledger
         return ledger.assign(person=pd.Index(self._names).get_indexer(pd.Index(ledger["annotator"])))
 
-    def _given(self, keys: Indices) -> Indices:
+    def _given(self, keys: Indices, first_place: int) -> Indices:
         """Returns shape (texts, people), with -1 where someone gave no label."""
         distinct, row = np.unique(keys, return_inverse=True)
         places = positions_in(distinct, self._answers["key"].to_numpy())
         given, own = np.full((len(distinct), len(self._names)), -1), self._answers[places >= 0]
         given[places[places >= 0], own["person"]] = own["label"]
-        return given[row]
+        given = given[row]
+        for place, person, label in self._twins:
+            if 0 <= place - first_place < len(keys):
+                given[place - first_place, person] = label
+        return given
+
+    @cached_property
+    def _twins(self) -> list[tuple[int, int, int]]:
+        """The panel's `twin_labels` that count and have not been corrected, with people as this numbers them."""
+        campaign, number_of = self._campaign, {name: number for number, name in enumerate(self._names)}
+        panel, corrected = campaign.panel, set(self._answers.query("is_later")[["annotator", "key"]].itertuples(False))
+        return [
+            (place, number_of[name], label)
+            for place, person, label in panel.twin_labels.tolist()
+            if (name := panel.annotators[person]) in number_of
+            and (name, panel.keys[panel.pool_items[place]]) not in corrected
+        ]
 
 
 def export_dataset(campaign: Campaign, out: Path, per: str) -> int:

@@ -65,6 +65,7 @@ def replace_encoder(run: TrainedRun, attempt: Attempt) -> None:
         annotators=names,
         labels=labels,
         validation_labels=old.validation_labels,
+        twin_labels=old.twin_labels,
         head_weight=0.0,
         heads=tuned.panel.heads.mean(),
         reference_probabilities=np.empty((0, 0, 0)),

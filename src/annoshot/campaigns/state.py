@@ -45,10 +45,10 @@ class Campaign:
 
     @cached_property
     def all_ledger(self) -> pd.DataFrame:
-        """A row for each label of `all_data`: `annotator`, `key`, `label`, `round`, `order` and two flags.
+        """A row for each label of `all_data`: `annotator`, `key`, `label`, `round`, `order` and three flags.
 
-        `is_chosen` says that annoshot picked its text, and `is_check` that it did so at random. Those from training
-        have the round 0. Within a round, people are taken to work side by side.
+        `is_later` says that it is not one of stage 1, `is_chosen` that annoshot picked its text, and `is_check` that
+        it did so at random. Those from training have the round 0. Within a round, people work side by side.
         """
         answered = [(one.name, item) for one in self.people.values() for item in one.items if item.label is not None]
         later = pd.DataFrame(
@@ -65,6 +65,7 @@ class Campaign:
         )
         ledger = self._table(self.all_data.labels).merge(later, "left", ["annotator", "key"])
         ledger = ledger.assign(**{name: ledger[name].eq(True) for name in ("is_check", "is_chosen")})
+        ledger["is_later"] = ledger["round"].notna()
         ledger["round"] = ledger["round"].fillna(0).astype(int)
         return ledger.assign(order=np.lexsort([ledger.pop("progress").fillna(0), ledger["round"]]).argsort())
 

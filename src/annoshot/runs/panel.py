@@ -64,6 +64,8 @@ class Panel:
         labels: The training labels of stage 1.
         team: The model of those.
         validation_labels: Their labels of the reference items, which `retrain` judges by.
+        twin_labels: Shape (labels, 3): the place in the pool, the person and the label, wherever someone labelled
+            copies of one text differently. `labels` knows only the text, and `export` must keep them apart.
         head_weight: How far a stage-1 annotator's predictions follow their own head, rather than the team's model.
         keep_heads: Whether they follow it wholly, and anyone without a label gets the mean head.
         heads: Calibrated. None if they are not linear, and so can only be run from the checkpoint.
@@ -91,6 +93,7 @@ class Panel:
     labels: Labels | None = None
     team: Team | None = None
     validation_labels: Labels | None = None
+    twin_labels: Indices = field(default_factory=lambda: np.empty((0, 3), np.int64))
     traits: Traits = Traits()
     head_weight: float = 1.0
     keep_heads: bool = True
