@@ -37,7 +37,8 @@ def baseline_predictions(run: Path, kind: str, overrides: list[str]) -> pd.DataF
         if kind == "annotator_token":
             table = fitter.train_with_tokens(fit)[0]
         else:
-            table = predict_by_heads(*fitter.train(fit)[0], corpus.labels_in("val", "test"))
+            (fitted,), data = fitter.train(fit)[0]
+            table = predict_by_heads(fitted, data, corpus.labels_in("val", "test"))
         table = table.join(corpus.items[["id", "split"]].rename(columns={"id": "item_id"}), on="item")
         table.assign(seconds=time.perf_counter() - started).drop(columns="item").to_parquet(stored)
     table = pd.read_parquet(stored)

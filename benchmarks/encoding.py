@@ -135,9 +135,10 @@ class Contenders:
 
 def labels(run, texts, features):
     """Returns shape (texts, annotators), with the stage-1 annotators first."""
-    models = [run.model.head_model(head) for head in range(len(run.panel.annotators))]
-    models += [run.newcomers.model(person) for person in load_people(run.folder).values() if person.answered]
-    seen = Texts(run.model, texts, features=features.astype(np.float64))
+    (question,) = run.questions
+    models = [question.fitted.person(name) for name in run.panel.annotators]
+    models += [question.model(person) for person in load_people(run.folder).values() if person.answered]
+    seen = Texts(question.fitted, texts, features=features.astype(np.float64))
     probabilities = np.stack([model.probabilities(seen) for model in models], axis=1)
     return run.panel.task.decide(probabilities, np.array([model.thresholds for model in models]))
 
@@ -150,10 +151,11 @@ def main():
     arguments = parser.parse_args()
     run = TrainedRun(arguments.run)
     texts = [text for _, text in read_texts(arguments.texts, run.panel.layout)]
-    tokens = TokenTable(run.model.network.tokenizer, texts)
+    network = run.questions[0].fitted.network
+    tokens = TokenTable(network.tokenizer, texts)
     turns = np.array_split(np.arange(len(texts)), max(1, len(texts) // TEXTS_IN_A_TURN))
     with tempfile.TemporaryDirectory() as folder:
-        makers = Contenders(run.model.network.network.encoder, tokens.ids[:64:2], Path(folder)).by_name()
+        makers = Contenders(network.network.encoder, tokens.ids[:64:2], Path(folder)).by_name()
         wanted = [name for name in makers if not arguments.only or any(word in name for word in arguments.only)]
         contenders = {name: makers[name]() for name in makers if name in (REFERENCE, BASELINE, *wanted)}
     for encode in contenders.values():

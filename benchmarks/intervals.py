@@ -18,8 +18,8 @@ from annoshot.runs.people import load_people
 
 def covered(folder: Path) -> list[bool]:
     run, corpus, hits = TrainedRun(folder), read_corpus(load_settings(folder / "config.yaml").data), []
-    for name, person in load_people(folder).items():
-        profile = Profiler(run, {}).describe(person, Counter())
+    for name in (people := load_people(folder)):
+        profile = Profiler(run.questions[0], people, named=False).describe(name, Counter())
         given = corpus.labels["label"][corpus.labels["annotator"] == corpus.annotators.index(name)]
         low, high = profile.yes_rate_interval
         hits.append(bool(low <= (given == corpus.classes.index(profile.positive_class)).mean() <= high))

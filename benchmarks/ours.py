@@ -66,7 +66,8 @@ def our_fits(data, count):
     """As a study's worker runs them, which includes keeping the best epoch."""
     fitter, stage1 = Fitter(data.settings, data.annotations), data.settings.stage1
     model = Model("two_stage", len(data.stage1), tuple(data.stage1))
-    return [seconds_of(fitter.fit, Fit(model, seed, Rates(stage1.lr, stage1.weight_decay))) for seed in range(count)]
+    fits = [Fit(model, seed, Rates(stage1.lr, stage1.weight_decay)) for seed in range(count)]
+    return [seconds_of(lambda fit: fitter.fit(fitter.module(fitter.data(fit))), fit) for fit in fits]
 
 
 def our_grid(settings):
@@ -128,12 +129,12 @@ def our_finetuning(data, precision):
     network.optimizer(1e-6, None, 0).step()
     network.zero_grad()
     frozen = FrozenNetwork(network, data.tokens.tokenizer, precision)
-    model = finish_stage1(frozen, data, data.settings, encode_corpus(frozen, data))
+    (model,) = finish_stage1([frozen], data, data.settings, encode_corpus(frozen, data))
 
     def adapt_everyone():
         fresh = dataclasses.replace(model)
         for annotator in data.held_out:
-            adapt_annotator(fresh, data, annotator)
+            adapt_annotator([fresh], data, annotator)
 
     cold = seconds_of(adapt_everyone)
     if not GPU:

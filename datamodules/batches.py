@@ -20,7 +20,7 @@ class LabelledBatch(NamedTuple):
         texts: The packed texts.
         text: For each label, its text's number in `texts`.
         annotator: For each label, its head.
-        label: Class indices.
+        label: Class indices. With several questions, a column for each.
         label_weight: Scales the summed loss so that the mean over shards is the whole step's mean.
         seed: Seeds this batch's dropout.
     """
@@ -52,7 +52,7 @@ def labelled_batch(
         texts=tokens.pack(own_items if len(own_items) else plan.item[:1], gpu),  # An idle rank must still step.
         text=torch.from_numpy(np.searchsorted(own_items, plan.item[own])),
         annotator=torch.from_numpy(plan.annotator[own]),
-        label=torch.from_numpy(plan.label[own]),
+        label=torch.from_numpy(plan.label[own]).long(),
         label_weight=shards / max(len(rows), 1),
         seed=derive_seed(plan.seed, "dropout", step, shard),
     )

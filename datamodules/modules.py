@@ -1,5 +1,6 @@
 """The LightningDataModules."""
 
+import copy
 import math
 from dataclasses import replace
 from functools import cached_property
@@ -20,7 +21,7 @@ from annoshot.datamodules.batches import TrainingBatches, ValidationBatches
 from annoshot.datamodules.held_out import Distortion, HeldOutAnnotator
 from annoshot.datamodules.plan import TrainingPlan
 from annoshot.datamodules.tokens import TokenTable
-from annoshot.runs.aliases import aliases
+from annoshot.runs.aliases import aliases, question_aliases
 from annoshot.scoring.constant import constant_class
 from annoshot.settings import Settings
 
@@ -42,31 +43,47 @@ class AnnotatorDataModule(LightningDataModule):
         training_labels: Stage 1's training labels, with `annotator` as the number of a head.
         validation_labels: Likewise.
         tokens: Given those of the same texts and `model.*` settings, it tokenises nothing.
+        tasks: One for each question. `task` is the first.
     """
 
     def __init__(self, settings: Settings, annotations: Annotations, tokens: TokenTable | None = None) -> None:
         super().__init__()
-        self.annotations = annotations
-        self.task = Task(annotations.classes, annotations.ratings, settings.model.decision)
         check_splits(annotations)
+        if annotations.questions and settings.stage1.imbalance == "sampling":
+            raise InputError("stage1.imbalance=sampling can even out only one question's classes. Set it to base_rate.")
         self.stage1 = choose_stage1(annotations, settings.stage1, settings.seed)
         self.held_out = np.setdiff1d(np.arange(len(annotations.annotators)), self.stage1)
-        self.training_labels = self._stage1_labels("train")
-        self.validation_labels = self._stage1_labels("val")
+        self._take(annotations, settings.model.decision)
         self._check_stage1_labels()
         self.training_items: Indices = np.unique(self.training_labels["item"])
         self.settings = self.sized(settings)
-        assert self.settings.stage1.batch_size is not None
         self.validation_items = annotations.items_in("val")
         self.reference_items = self.validation_items[:: math.ceil(len(self.validation_items) / MOST_REFERENCE_TEXTS)]
-        self.plan = TrainingPlan(
-            self.training_labels,
-            self.settings.stage1.batch_size,
-            settings.seed,
-            settings.stage1.batch_unit,
-            weighted_sampling=settings.stage1.imbalance == "sampling",
-        )
         self.tokens = tokens or TokenTable.of_corpus(annotations, settings.model)
+
+    @cached_property
+    def questions(self) -> "list[AnnotatorDataModule]":
+        """The data of each question, with the same texts and the same people in stage 1."""
+        if not self.annotations.questions:
+            return [self]
+        views = []
+        for annotations in self.annotations.by_question:
+            views.append(view := copy.copy(self))
+            view.trainer = None
+            view._take(annotations, self.settings.model.decision)
+        return views
+
+    @cached_property
+    def plan(self) -> TrainingPlan:
+        stage1 = self.settings.stage1
+        assert stage1.batch_size is not None
+        sampling = stage1.imbalance == "sampling"
+        return TrainingPlan(self.training_labels, stage1.batch_size, self.settings.seed, stage1.batch_unit, sampling)
+
+    @property
+    def class_counts(self) -> Indices:
+        """Shape (heads, classes of all questions): how often an epoch shows each to each head."""
+        return np.hstack([own.plan.class_counts(len(self.stage1), len(own.task.classes)) for own in self.questions])
 
     @property
     def constant_class(self) -> int:
@@ -98,6 +115,12 @@ class AnnotatorDataModule(LightningDataModule):
     def tracked_names(self) -> dict[str, str]:
         """What loggers call each annotator: an alias, unless the names are public or allowed."""
         return aliases(self.annotations.annotators, self.annotations.public_names or self.settings.tracking.real_names)
+
+    @property
+    def tracked_questions(self) -> dict[str, str]:
+        """Likewise, each of several questions."""
+        is_public = self.annotations.public_names or self.settings.tracking.real_names
+        return question_aliases([question.name for question in self.annotations.questions], is_public)
 
     def held_out_annotator(self, annotator: int, distort: Distortion | None = None) -> HeldOutAnnotator:
         """Returns access to one annotator's labels, with none read yet."""
@@ -139,6 +162,15 @@ class AnnotatorDataModule(LightningDataModule):
         labels = self.annotations.labels
         return labels.groupby(["annotator", self.annotations.items["split"].to_numpy()[labels["item"]]]).indices
 
+    def _take(self, annotations: Annotations, decision: str) -> None:
+        """Sets all that depends on the labels."""
+        for derived in ("plan", "tokens_a_step", "_stage1_votes", "_label_rows"):
+            vars(self).pop(derived, None)
+        self.annotations = annotations
+        self.tasks = [Task(own.classes, own.ratings, decision) for own in annotations.by_question]
+        self.task = self.tasks[0]
+        self.training_labels, self.validation_labels = self._stage1_labels("train"), self._stage1_labels("val")
+
     def _labels_of(self, annotator: int, split: str) -> pd.DataFrame:
         return self.annotations.labels.take(self._label_rows.get((annotator, split), []))
 
@@ -155,6 +187,13 @@ class AnnotatorDataModule(LightningDataModule):
                 f"No validation labels from {listing(self.names(self.stage1))}, so no epoch can be chosen. "
                 "Name others in stage1.annotators."
             )
+        for kind, labels in {"training": self.training_labels, "validation": self.validation_labels}.items():
+            answered = set(labels["question"].unique()) if self.annotations.questions else set()
+            if idle := [own.name for number, own in enumerate(self.annotations.questions) if number not in answered]:
+                raise InputError(
+                    f"No {kind} labels from {listing(self.names(self.stage1))} for {listing(idle)}. "
+                    "Name others in stage1.annotators."
+                )
 
 
 class _CorpusDataModule(AnnotatorDataModule):

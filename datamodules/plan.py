@@ -11,12 +11,15 @@ import pandas as pd
 from annoshot.core.arrays import Indices, count_pairs
 from annoshot.core.seeds import random_stream
 
+SKIPPED = -100  # What torch's cross-entropy ignores
+
 
 class TrainingPlan:
     """Divides labels among the steps of each epoch, keeping a text's labels together.
 
     Args:
-        labels: Columns `item`, `annotator` and `label`.
+        labels: Columns `item`, `annotator` and `label`. With a `question` too, a row of the plan is one person's
+            answers about one text, and its `label` has one for each question, or `SKIPPED`.
         batch_size: The texts or labels in a step. They are spread evenly, so no last step is small.
         seed: Seeds every epoch's order.
         batch_unit: `texts` or `labels`.
@@ -32,6 +35,13 @@ class TrainingPlan:
         weighted_sampling: bool = False,
     ) -> None:
         self.item, self.annotator, self.label = (labels[name].to_numpy() for name in ("item", "annotator", "label"))
+        if "question" in labels:
+            repeat = labels.groupby(["item", "annotator", "question"]).cumcount()  # Where one head stands for everyone
+            row = labels.assign(repeat=repeat).groupby(["item", "annotator", "repeat"]).ngroup().to_numpy()
+            first = np.unique(row, return_index=True)[1]
+            answers = np.full((len(first), labels["question"].max() + 1), SKIPPED, np.int8)
+            answers[row, labels["question"]] = self.label
+            self.item, self.annotator, self.label = self.item[first], self.annotator[first], answers
         self.seed = seed
         self._weighted_sampling = weighted_sampling
         rows, visit = self._shuffled_visits(0)

@@ -10,7 +10,16 @@ from annoshot.lightning_modules.checkpoints import BestCheckpoint
 from annoshot.lightning_modules.multitask import MultiTaskModule
 from annoshot.lightning_modules.stage2 import Stage2, check_stage2
 from annoshot.runs.folder import refuse_foreign_files
-from annoshot.runs.layout import ADAPTATIONS, ALIASES, BEST_CHECKPOINT, CHECKPOINTS, CONFIG, PANEL, RUN_ENTRIES
+from annoshot.runs.layout import (
+    ADAPTATIONS,
+    ALIASES,
+    BEST_CHECKPOINT,
+    CHECKPOINTS,
+    CONFIG,
+    PANEL,
+    QUESTIONS,
+    RUN_ENTRIES,
+)
 from annoshot.runs.results import Results
 from annoshot.settings import Settings
 
@@ -37,7 +46,7 @@ class FewShotAdaptation(Callback):
             raise InputError(f"FewShotAdaptation needs a MultiTaskModule, not {type(pl_module).__name__}.")
         self._module = pl_module
         check_stage2(self._settings, pl_module)
-        if not any((self._folder / name).exists() for name in (CONFIG, PANEL, ADAPTATIONS)):
+        if not any((self._folder / name).exists() for name in (CONFIG, PANEL, ADAPTATIONS, QUESTIONS)):
             refuse_foreign_files(self._folder, [name for name in RUN_ENTRIES if name not in (CHECKPOINTS, ALIASES)])
         if stage == "fit" and _monitoring_checkpoint(trainer) is None:
             saver = BestCheckpoint(self._own_best, self._settings.stage1.select_by)

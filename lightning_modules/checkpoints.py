@@ -5,6 +5,7 @@ import hashlib
 import math
 import time
 import zipfile
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ _WORK_FOR_EACH_SAVE = 20  # Times as long as the save takes
 
 
 def checkpoint_facts(
-    settings: Settings, annotators: list[str], task: Task, architecture: str, tokenizer: Tokenizer
+    settings: Settings, annotators: list[str], tasks: Sequence[Task], architecture: str, tokenizer: Tokenizer
 ) -> dict[str, Any]:
     """Returns all that prediction needs beside the weights, as plain values that load with `weights_only=True`."""
     return {
@@ -39,7 +40,7 @@ def checkpoint_facts(
         "version": version("annoshot"),
         "settings": settings.flat(),
         "annotators": annotators,
-        "classes": list(task.classes),
+        "classes": [name for task in tasks for name in task.classes],
         "architecture": architecture,
         "tokenizer": tokenizer.to_str(),
     }

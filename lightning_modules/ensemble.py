@@ -62,6 +62,11 @@ def ensemble(networks: Sequence[AnnotatorNetwork]) -> AnnotatorNetwork:
     return AnnotatorNetwork(encoder, _merged(linear) if linear else HeadsEnsemble(heads))
 
 
+def ensembles(members: Sequence[AnnotatorNetwork]) -> list[AnnotatorNetwork]:
+    """Returns an `ensemble` for each question."""
+    return [ensemble(own) for own in zip(*(member.by_question() for member in members), strict=True)]
+
+
 @torch.no_grad()
 def _merged(members: Sequence[AnnotatorHeads]) -> AnnotatorHeads:
     """The mean of linear heads is itself linear in the joined features."""

@@ -1,7 +1,7 @@
 """Assembling every annotator's validation and test predictions once all adaptations are done."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,12 @@ import pandas as pd
 from annoshot.core.arrays import Floats
 from annoshot.core.task import class_probabilities
 from annoshot.datamodules import AnnotatorDataModule
+from annoshot.lightning_modules.borrowing import informing_each_other
 from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.predictions import predict_labels
 from annoshot.lightning_modules.texts import CorpusTexts
 from annoshot.runs.adaptations import Adaptation
-from annoshot.runs.results import save_results
+from annoshot.runs.results import Outcome, save_results
 
 
 def predict_by_heads(model: FittedModel, data: AnnotatorDataModule, labels: pd.DataFrame) -> pd.DataFrame:
@@ -56,7 +57,7 @@ def predict_adapted(
     adaptations: dict[int, Adaptation],
 ) -> pd.DataFrame:
     """Returns the `unadapted` table as the shots change it. Where they join the team, `model` must hold them."""
-    if model.joint is None:
+    if model.joint is None and not (model.learns_jointly and model.borrowed):
         return with_adaptations(unadapted, adaptations)
     changed = np.full(len(unadapted), not model.panel.keep_heads)
     changed |= unadapted["annotator"].isin([annotator for annotator, run in adaptations.items() if run.shots["item"]])
@@ -77,12 +78,12 @@ def with_adaptations(unadapted: pd.DataFrame, adaptations: dict[int, Adaptation]
 
 
 def prediction_tables(
-    model: FittedModel, data: AnnotatorDataModule, adaptations: dict[int, Adaptation]
+    before: FittedModel, model: FittedModel, data: AnnotatorDataModule, adaptations: dict[int, Adaptation]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Returns the rows of `predictions.csv`, with and without adaptation."""
+    """Returns one question's rows of `predictions.csv` with and without adaptation, given its model `before` that."""
     labels = data.annotations.labels_in("val", "test").sort_values(["annotator", "item"])
     by_heads = predict_by_heads(model, data, labels)
-    unadapted = predict_unadapted(model.joined_by([]), data, by_heads)
+    unadapted = predict_unadapted(before, data, by_heads)
     stage = unadapted["annotator"].isin(data.stage1).map({True: "mtl", False: "fs"}).to_numpy()
     columns = ["item_id", "annotator", "stage", "split", *unadapted.columns.drop(["item", "annotator"])]
     adapted = predict_adapted(model, data, unadapted, class_probabilities(by_heads), adaptations)
@@ -91,30 +92,31 @@ def prediction_tables(
 
 def evaluate(
     folder: Path,
-    model: FittedModel,
+    models: Sequence[FittedModel],
     data: AnnotatorDataModule,
-    adaptations: dict[int, Adaptation],
+    adaptations: Sequence[dict[int, Adaptation]],
     facts: dict[str, Any],
 ) -> None:
     """Saves the predictions with and without adaptation, their scores, and the labels that they cost."""
-    shots = pd.DataFrame(
-        [
+    outcomes, unadapted = {}, informing_each_other([model.joined_by([]) for model in models])
+    for before, model, own, runs in zip(unadapted, models, data.questions, adaptations, strict=True):
+        rows = [
             (item, annotator, label)
-            for annotator, run in adaptations.items()
+            for annotator, run in runs.items()
             for item, label in zip(run.shots["item"], run.shots["label"], strict=True)
-        ],
-        columns=["item", "annotator", "label"],
-        dtype=int,
-    )
-    shots = _named(data, shots)[["item_id", "annotator", "label"]]
-    checked = len(data.validation_labels) if model.panel.has_own_heads else 0  # A frozen encoder needs no correction.
-    counts = {"stage1_training": len(data.training_labels), "stage1_validation": checked}
-    counts |= fewshot_labels(adaptations.values())
-    facts = facts | {"labels_used": sum(counts.values()), "labels_used_for": counts}
-    tables = *prediction_tables(model, data, adaptations), shots
-    save_results(
-        folder, data.task, *tables, data.constant_class, data.settings.scores.min_labels, data.annotations.traits, facts
-    )
+        ]
+        shots = _named(own, pd.DataFrame(rows, columns=["item", "annotator", "label"], dtype=int))
+        checked = len(own.validation_labels) if model.panel.has_own_heads else 0  # A frozen encoder needs none.
+        counts = {"stage1_training": len(own.training_labels), "stage1_validation": checked}
+        counts |= fewshot_labels(runs.values())
+        outcomes[own.annotations.question] = Outcome(
+            own.task,
+            *prediction_tables(before, model, own, runs),
+            shots[["item_id", "annotator", "label"]],
+            own.constant_class,
+            counts,
+        )
+    save_results(folder, outcomes, data.settings.scores.min_labels, data.annotations.traits, facts)
 
 
 def fewshot_labels(adaptations: Iterable[Adaptation]) -> dict[str, int]:

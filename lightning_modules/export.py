@@ -1,26 +1,34 @@
 """Leaving in the run folder what `select`, `adapt` and `predict` need."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from annoshot.corpus.annotations import Annotations
 from annoshot.lightning_modules.fitted import FittedModel
-from annoshot.lightning_modules.newcomers import Newcomers
+from annoshot.lightning_modules.run_models import RunModels
 from annoshot.runs.adaptations import Adaptation
 from annoshot.runs.people import Item, Person, changing_people
 from annoshot.runs.pool import StoredTexts
+from annoshot.runs.questions import folders_for, save_question_list
 
 
-def export_model(folder: Path, model: FittedModel, annotations: Annotations, adapted: dict[int, Adaptation]) -> None:
-    """Writes the panel, the texts that newcomers can be asked about, and each newcomer's files."""
-    pool = annotations.items.iloc[model.panel.pool_items]
+def export_model(
+    folder: Path, models: Sequence[FittedModel], annotations: Annotations, adapted: Sequence[dict[int, Adaptation]]
+) -> None:
+    """Writes the texts that newcomers can be asked about, and for each question its panel and each newcomer's files."""
+    pool, names = annotations.items.iloc[models[0].panel.pool_items], [model.panel.question for model in models]
+    save_question_list(folder, names)
     with changing_people(folder) as people:
-        StoredTexts(pool["id"].tolist(), pool["text"].tolist(), list(model.reference.strings)).save(folder)
-        model.panel.save(folder)
-        for annotator, adaptation in adapted.items():
-            person = held_out_person(model, annotations, annotator, adaptation)
-            people[person.name] = _with_later_items(person, people.get(person.name))
-        Newcomers(folder, model).save(list(people.values()), people.values())
+        StoredTexts(pool["id"].tolist(), pool["text"].tolist(), list(models[0].reference.strings)).save(folder)
+        for model, own_folder, own, adaptations in zip(
+            models, folders_for(folder, len(names)), people, adapted, strict=True
+        ):
+            model.panel.save(own_folder)
+            for annotator, adaptation in adaptations.items():
+                person = held_out_person(model, annotations, annotator, adaptation)
+                own[person.name] = _with_later_items(person, own.get(person.name))
+        RunModels(folder, models).save({name for own in people for name in own}, people)
 
 
 def held_out_person(model: FittedModel, annotations: Annotations, annotator: int, adaptation: Adaptation) -> Person:

@@ -1,43 +1,88 @@
 """Simulating one held-out annotator's onboarding from their labels in the corpus."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from annoshot.core.arrays import Indices
+from annoshot.core.arrays import Indices, positions_in
 from annoshot.core.seeds import derive_seed
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.datamodules.held_out import HeldOutAnnotator
 from annoshot.lightning_modules.adapters.contract import AdaptedModel, Shots
+from annoshot.lightning_modules.borrowing import informing_each_other
 from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.texts import CorpusTexts
 from annoshot.runs.adaptations import Adaptation
 from annoshot.samplers.registry import pick
 from annoshot.stream_sim.forgetting import CURVES, ForgetfulAnnotator
 
+Learnt = tuple[Adaptation, AdaptedModel | None]
+
 
 def adapt_annotator(
-    model: FittedModel, data: AnnotatorDataModule, annotator: int, digest: str = ""
-) -> tuple[Adaptation, AdaptedModel | None]:
+    models: Sequence[FittedModel], data: AnnotatorDataModule, annotator: int, digests: Sequence[str] = ()
+) -> list[Learnt]:
     """Picks k items, asks for their labels, adapts and predicts. Seeds follow the name, not the rank.
 
+    They answer every question that they did answer about those items. One that this leaves out gets k of its own.
+
     Returns:
-        The record, and the model that it scored unless there were no shots, or they wait for `with_shots`.
+        For each question, the record and the model that it scored, unless there were no shots or they wait for
+        `with_shots`.
     """
-    started, panel, name = time.perf_counter(), model.panel, data.annotations.annotators[annotator]
-    person = data.held_out_annotator(annotator, _forgetful(model, name))
-    candidates = CorpusTexts(model, person.pool_items)
+    started, name = time.perf_counter(), data.annotations.annotators[annotator]
+    pairs = list(zip(models, data.questions, strict=True))
+    people = [own.held_out_annotator(annotator, _forgetful(model, name)) for model, own in pairs]
+    picks = [np.arange(0) for _ in people]
+    waiting = sorted(
+        (own for own, person in enumerate(people) if len(person.pool)), key=lambda own: -len(people[own].pool)
+    )
+    while waiting and models[0].panel.adapt.k:
+        lead, *others = waiting
+        picks[lead] = _pick([models[number] for number in waiting], people[lead], name)
+        for number in others:
+            places = positions_in(people[number].pool_items, people[lead].pool_items[picks[lead]])
+            picks[number] = places[places >= 0]
+        waiting = [number for number in others if not len(picks[number])]
+    learnt = []
+    for (model, own), person, picked, digest in zip(pairs, people, picks, digests or [""] * len(pairs), strict=True):
+        learnt.append(_learn(model, own, annotator, person, picked, digest, started))
+        started = time.perf_counter()
+    return learnt
+
+
+def _pick(models: Sequence[FittedModel], person: HeldOutAnnotator, name: str) -> Indices:
+    """Picks among the items of the first model's question."""
+    panel, candidates = models[0].panel, [CorpusTexts(model, person.pool_items) for model in models]
+    first, *further = (
+        (texts.design.believing(model.belief(name)), model.reference.design)
+        for model, texts in zip(models, candidates, strict=True)
+    )
     pool = replace(
         person.pool,
-        texts=candidates.strings,
-        design=candidates.design.believing(model.belief(name)),
-        reference=model.reference.design,
+        texts=candidates[0].strings,
+        design=first[0],
+        reference=first[1],
         rounds=panel.adapt.rounds,
+        further=further,
     )
-    shots = person.shots(pick(panel.adapt.sampler, pool, panel.adapt.k, derive_seed(panel.seed, "shots", name)))
+    return pick(panel.adapt.sampler, pool, panel.adapt.k, derive_seed(panel.seed, "shots", name))
+
+
+def _learn(
+    model: FittedModel,
+    data: AnnotatorDataModule,
+    annotator: int,
+    person: HeldOutAnnotator,
+    picks: Indices,
+    digest: str,
+    started: float,
+) -> Learnt:
+    shots, panel, name = person.shots(picks), model.panel, data.annotations.annotators[annotator]
     adapted, predictions, curve = None, pd.DataFrame(), []
     if len(shots) and not model.learns_jointly:
         items = data.items_to_predict(annotator)
@@ -61,13 +106,16 @@ def _forgetful(model: FittedModel, name: str) -> ForgetfulAnnotator | None:
     return ForgetfulAnnotator(CURVES[panel.adapt.forgetting], len(panel.task.classes), seed)
 
 
-def with_shots(model: FittedModel, data: AnnotatorDataModule, adaptations: dict[int, Adaptation]) -> FittedModel:
-    """Returns the model with everyone's shots in it, if its adapter puts them there."""
-    names = data.annotations.annotators
-    if not model.learns_jointly:
-        return model
-    asked = {annotator: run.shots for annotator, run in adaptations.items() if run.shots["item"]}
-    return model.joined_by([_for_adapter(model, shots, names[annotator]) for annotator, shots in asked.items()])
+def with_shots(
+    models: Sequence[FittedModel], data: AnnotatorDataModule, adaptations: Sequence[dict[int, Adaptation]]
+) -> list[FittedModel]:
+    """Returns each question's model with everyone's shots in it, if its adapter puts them there."""
+    names, joined = data.annotations.annotators, []
+    for model, own in zip(models, adaptations, strict=True):
+        asked = {annotator: run.shots for annotator, run in own.items() if run.shots["item"] and model.learns_jointly}
+        later = [_for_adapter(model, shots, names[annotator]) for annotator, shots in asked.items()]
+        joined.append(model.joined_by(later) if model.learns_jointly else model)
+    return informing_each_other(joined)
 
 
 def _validation(model: FittedModel, person: HeldOutAnnotator) -> tuple[CorpusTexts, Indices] | None:

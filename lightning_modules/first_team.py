@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from annoshot.core.arrays import Features, Indices
-from annoshot.core.texts import text_keys
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.team.blending import blend
 from annoshot.team.calibration import as_if_unseen
@@ -35,17 +34,17 @@ class FirstTeam(NamedTuple):
     twin_labels: Indices
 
 
-def learn_team(data: AnnotatorDataModule, features: Features, heads: TrainedHeads | None) -> FirstTeam:
+def learn_team(data: AnnotatorDataModule, features: Features, keys: Indices, heads: TrainedHeads | None) -> FirstTeam:
     """Fits the training labels of stage 1. If they tuned the encoder, its validation labels then correct for that.
 
     Args:
         data: The corpus.
         features: Of all its items.
+        keys: Of their texts.
         heads: Calibrated. None if the encoder is frozen.
     """
     annotations, tuned = data.annotations, heads is not None
     training, reference = annotations.items_in("train"), data.reference_items
-    keys = text_keys(annotations.items["text"])
     used = data.training_labels if len(data.stage1) else data.training_labels[:0]
     item, person, label = (used[name].to_numpy() for name in ("item", "annotator", "label"))
     labels = Labels(keys[item], person, label, np.full(len(label), tuned))

@@ -21,7 +21,9 @@ from annoshot.runs.joint import JointFit
 from annoshot.runs.layout import POOL
 from annoshot.runs.panel import Panel
 from annoshot.runs.pool import StoredTexts
+from annoshot.runs.questions import question_folders
 from annoshot.team.blending import pooled
+from annoshot.team.borrowing import Message
 from annoshot.team.fitting import TeamData
 from annoshot.team.heads import TrainedHeads
 from annoshot.team.labels import Items, Labels
@@ -78,6 +80,7 @@ class FittedModel:
         features: Those of every item, where they are at hand.
         tally: Counts the `cut` texts among those that a loaded model has encoded.
         joint: The team's model with newcomers in it. None until there are any.
+        borrowed: What the run's other questions say of each person.
     """
 
     panel: Panel
@@ -86,27 +89,38 @@ class FittedModel:
     features: Features | None = None
     tally: Counter[str] = field(default_factory=Counter)
     joint: JointFit | None = None
+    borrowed: Mapping[str, Message] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, run: Path) -> "FittedModel":
-        """Opens a finished run's model."""
-        panel, tally = Panel.load(run), Counter[str]()
+    def load(cls, run: Path) -> "list[FittedModel]":
+        """Opens the model of each of a finished run's questions."""
+        folders, tally = question_folders(run), Counter[str]()
+        panels = list(map(Panel.load, folders))
 
         @cache
-        def load_network() -> "FrozenNetwork":
+        def load_networks() -> "list[FrozenNetwork]":
             from annoshot.lightning_modules.inference import FrozenNetwork
 
-            return FrozenNetwork.load(run, panel, tally)
+            return FrozenNetwork.load(run, panels, tally)
 
-        def look_up_texts(items: Indices) -> list[str]:
-            stored = StoredTexts.load(run)
+        @cache
+        def stored_texts() -> dict[int, str]:
+            stored, panel = StoredTexts.load(run), panels[0]
             if not stored.reference_text:
                 raise InputError(f"adapt.method={panel.adapt.method} needs the texts in {run / POOL}. Copy it too.")
             positions = np.concatenate([panel.pool_items, panel.reference_items]).tolist()
-            text_of = dict(zip(positions, stored.text + stored.reference_text, strict=True))
-            return [text_of[item] for item in items.tolist()]
+            return dict(zip(positions, stored.text + stored.reference_text, strict=True))
 
-        return cls(panel, load_network, look_up_texts, tally=tally, joint=JointFit.load(run, panel.digest()))
+        def opened(number: int) -> FittedModel:
+            return cls(
+                panels[number],
+                lambda: load_networks()[number],
+                lambda items: [stored_texts()[item] for item in items.tolist()],
+                tally=tally,
+                joint=JointFit.load(folders[number], panels[number].digest()),
+            )
+
+        return list(map(opened, range(len(panels))))
 
     @property
     def network(self) -> "FrozenNetwork":
@@ -144,6 +158,11 @@ class FittedModel:
         return self.joint.team if self.joint else self.panel.team
 
     @property
+    def numbers(self) -> Mapping[str, int]:
+        """Those of the people in `team`, by name."""
+        return self.joint.number_of if self.joint else self._head_of
+
+    @property
     def learns_jointly(self) -> bool:
         """Whether newcomers' labels go into the team's model."""
         return self.panel.team is not None and load_adapter(self.panel.adapt.method).joins_team
@@ -158,20 +177,23 @@ class FittedModel:
         """Returns what the team's model holds of a person: their posterior, or else the prior for their traits."""
         if self.team is None:
             return self.reference.design.prior
-        number = (self.joint.number_of if self.joint else self._head_of).get(name)
-        if number is not None:
-            return self.team.posterior(number)
-        return self.team.population.prior(self.panel.traits.memberships([name], {name: traits or {}})[0])
+        if name in self.numbers:
+            own = self.team.posterior(self.numbers[name])
+        else:
+            own = self.team.population.prior(self.panel.traits.memberships([name], {name: traits or {}})[0])
+        return self.borrowed[name].applied(own) if name in self.borrowed else own
 
     def posterior(self, shots: Shots) -> Posterior:
         """Returns the `belief` in a person, updated by those of their labels that are not in it yet."""
-        waiting = ~self._holds(shots)
+        waiting = ~self.holds(shots)
         design = shots.texts.design[waiting].believing(self.belief(shots.annotator, shots.traits))
         return Posterior.fit(design, shots.labels[waiting], to_logits(shots.selection_log_odds[waiting]))
 
     def person(self, name: str, traits: Mapping[str, str] | None = None) -> PersonModel:
         """Returns the model of anyone, from the labels that the team's model holds."""
         head = self._head_of.get(name) if self.panel.has_own_heads else None
+        if not self.panel.keep_heads and head not in self._taught_heads:  # They skipped this question.
+            head = None
         by_head_alone = head is not None and self.panel.keep_heads
         return PersonModel(self, None if by_head_alone else self.belief(name, traits), head)
 
@@ -218,7 +240,7 @@ class FittedModel:
         if not self.learns_jointly:
             return self
         assert self.panel.labels is not None
-        joint, waiting = self.joint, {shots.annotator: int((~self._holds(shots)).sum()) for shots in later}
+        joint, waiting = self.joint, {shots.annotator: int((~self.holds(shots)).sum()) for shots in later}
         count, fitted = sum(waiting.values()), len(joint.labels) if joint else 0
         changed = (
             sum(len(shots.labels) for shots in later) - count < fitted
@@ -240,7 +262,12 @@ class FittedModel:
     def _head_of(self) -> dict[str, int]:
         return {name: head for head, name in enumerate(self.panel.annotators)}
 
-    def _holds(self, shots: Shots) -> NDArray[np.bool_]:
+    @cached_property
+    def _taught_heads(self) -> set[int]:
+        return set(np.unique((self.panel.labels or Labels.none()).person).tolist())
+
+    def holds(self, shots: Shots) -> NDArray[np.bool_]:
+        """Says which of someone's later labels are in the team's fit."""
         if self.joint is None:
             return np.zeros(len(shots.labels), bool)
         return self.joint.holds(shots.annotator, shots.texts.keys, shots.labels)

@@ -103,15 +103,6 @@ def setting_for(heads: nn.Module) -> str:
     return f"{type(heads).__module__}:{type(heads).__qualname__}"
 
 
-def build_heads(name: str, task: Task, class_counts: Indices, width: int, texts: int, seed: int) -> Heads:
-    """Returns new heads whose first weights depend on the seed alone."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        heads = new_heads(name, len(class_counts), task, width)
-        heads.initialise(class_counts, texts, seed)
-    return heads
-
-
 def take_rows(table: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
     """Returns `table[rows]`, with a backward pass that adds in a fixed order on GPUs too."""
     return nn.functional.embedding(rows, table.flatten(1)).view(len(rows), *table.shape[1:])

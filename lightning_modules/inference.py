@@ -17,11 +17,12 @@ from annoshot.core.task import Task
 from annoshot.datamodules.tokens import TokenTable, load_tokenizer
 from annoshot.lightning_modules.checkpoints import checkpoint_facts, read_checkpoint, weights_digest, weights_under
 from annoshot.lightning_modules.encoder import EVERY_BATCH, TextEncoder
-from annoshot.lightning_modules.ensemble import ensemble
-from annoshot.lightning_modules.heads import new_heads
+from annoshot.lightning_modules.ensemble import ensembles
+from annoshot.lightning_modules.heads import BUILT_IN_HEADS
 from annoshot.lightning_modules.memory import release_freed_memory
 from annoshot.lightning_modules.network import AnnotatorNetwork
 from annoshot.lightning_modules.precision import autocast, fastest_precision
+from annoshot.lightning_modules.question_heads import heads_for
 from annoshot.runs.panel import Panel
 from annoshot.settings import Settings
 
@@ -44,36 +45,38 @@ class FrozenNetwork:
     _last_tokens: tuple[list[str], TokenTable] | None = None
 
     @classmethod
-    def load(cls, run: Path, panel: Panel, tally: Counter[str]) -> "FrozenNetwork":
-        """Reads the checkpoints that a run's panel came from, onto a GPU if there is one."""
+    def load(cls, run: Path, panels: Sequence[Panel], tally: Counter[str]) -> "list[FrozenNetwork]":
+        """Reads a run's checkpoints, onto a GPU if there is one. The questions' networks share one encoder."""
+        panel = panels[0]
         checkpoints = [read_checkpoint(run / name) for name in panel.checkpoints]
         if weights_digest(*checkpoints) != panel.weights_digest:
             raise InputError(
                 f"{listing(str(run / name) for name in panel.checkpoints)} has changed since the run finished. "
                 "Let the training command finish first."
             )
-        members = [_network_of(checkpoint, panel) for checkpoint in checkpoints]
+        members = [_network_of(checkpoint, panels) for checkpoint in checkpoints]
         saved, device = checkpoints[0]["annoshot"], "cuda" if torch.cuda.is_available() else "cpu"
         full = panel.full_precision or str(saved["settings"].get("trainer.precision")).startswith("32")
         precision = "32-true" if full else fastest_precision(device, members[0].encoder.width)
-        return cls(ensemble(members).to(device), Tokenizer.from_str(saved["tokenizer"]), precision, tally=tally)
+        tokenizer = Tokenizer.from_str(saved["tokenizer"])
+        return [cls(network.to(device), tokenizer, precision, tally=tally) for network in ensembles(members)]
 
     @classmethod
-    def pretrained(cls, settings: Settings, task: Task, keep_end: bool) -> "FrozenNetwork":
+    def pretrained(cls, settings: Settings, tasks: Sequence[Task], keep_end: bool) -> "FrozenNetwork":
         """Loads `model.encoder` as it is, with no heads. `keep_end` is as for `load_tokenizer`."""
         model, chosen = settings.model, settings.trainer
         tokenizer = load_tokenizer(model.encoder, model.max_tokens, keep_end, model.prefix)
         encoder = TextEncoder.from_pretrained(model)
         device = "cuda" if torch.cuda.is_available() and chosen.get("accelerator") != "cpu" else "cpu"
         full = str(chosen.get("precision")).startswith("32")
-        network = AnnotatorNetwork(encoder, new_heads("auto", 0, task, encoder.width)).to(device)
+        network = AnnotatorNetwork(encoder, heads_for("auto", 0, tasks, encoder.width)).to(device)
         return cls(network, tokenizer, "32-true" if full else fastest_precision(device, encoder.width))
 
-    def save_untrained(self, path: Path, settings: Settings, task: Task) -> str:
+    def save_untrained(self, path: Path, settings: Settings, tasks: Sequence[Task]) -> str:
         """Writes the part of a checkpoint that `load` reads, and returns its `weights_digest`."""
         checkpoint = {
             "state_dict": {f"network.{name}": weights.cpu() for name, weights in self.network.state_dict().items()},
-            "annoshot": checkpoint_facts(settings, [], task, self.network.encoder.architecture, self.tokenizer),
+            "annoshot": checkpoint_facts(settings, [], tasks, self.network.encoder.architecture, self.tokenizer),
         }
         with atomic_write(path) as file:
             torch.save(checkpoint, file)
@@ -101,16 +104,18 @@ class FrozenNetwork:
             return encoder.encode(tokens, items, share).cpu().numpy()
 
 
-def _network_of(checkpoint: dict[str, Any], panel: Panel) -> AnnotatorNetwork:
-    saved = checkpoint["annoshot"]
+def _network_of(checkpoint: dict[str, Any], panels: Sequence[Panel]) -> AnnotatorNetwork:
+    saved, tasks, name = checkpoint["annoshot"], [panel.task for panel in panels], panels[0].heads_class
+    if name in BUILT_IN_HEADS and any(panel.heads_class == "auto" for panel in panels):
+        name = "auto"  # It differs from linear only for ratings.
     encoder = TextEncoder.from_weights(
         saved["architecture"], saved["settings"]["model.pooling"], weights_under(checkpoint, "network.encoder.")
     )
     try:
-        heads = new_heads(panel.heads_class, len(saved["annotators"]), panel.task, encoder.width)
+        heads = heads_for(name, len(saved["annotators"]), tasks, encoder.width)
         heads.load_state_dict(weights_under(checkpoint, "network.heads."))
     except (RuntimeError, TypeError) as error:
         raise InputError(
-            f"The run's heads do not fit {panel.heads_class}(annotators, classes, width): {first_line(error)}"
+            f"The run's heads do not fit {name}(annotators, classes, width): {first_line(error)}"
         ) from error
-    return AnnotatorNetwork(encoder, heads)
+    return AnnotatorNetwork(encoder, heads, classes=[len(task.classes) for task in tasks])

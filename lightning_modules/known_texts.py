@@ -1,5 +1,6 @@
 """The texts whose coordinates a run holds, so that using them needs no encoder."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from annoshot.core.texts import text_id, text_keys
 from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.texts import TEXTS_AT_ONCE, Texts
 from annoshot.runs.added_texts import AddedTexts
+from annoshot.runs.panel import Panel
 from annoshot.runs.pool import StoredTexts
 from annoshot.team.labels import Items
 
@@ -21,9 +23,9 @@ from annoshot.team.labels import Items
 class KnownTexts:
     """The panel's pool, followed by the texts that were added since. A place is a position among all of them."""
 
-    def __init__(self, folder: Path, model: FittedModel) -> None:
-        self._folder, self._model, self._panel = folder, model, model.panel
-        self._key_of: dict[str, int] = {}
+    def __init__(self, folder: Path, panel: Panel, encoding: "SharedEncoding", question: int) -> None:
+        self._folder, self._panel, self._encoding, self._question = folder, panel, encoding, question
+        self._key_of = encoding.key_of
         self._is_saved = True
 
     @cached_property
@@ -67,7 +69,7 @@ class KnownTexts:
         """Returns any texts, and encodes those that are not known."""
         places = self.places(keys := self.keys_of(texts))
         coordinates, new = self.at(places).coordinates, np.flatnonzero(places < 0)
-        coordinates[new] = encoded(self._model, [texts[row] for row in new.tolist()])
+        coordinates[new] = self._encoding.coordinates(self._question, [texts[row] for row in new.tolist()])
         return Items(keys, coordinates)
 
     def add(self, rows: Sequence[tuple[str, str]]) -> None:
@@ -94,9 +96,9 @@ class KnownTexts:
         if not self._is_saved:
             added.save(self._folder, transaction)
 
-    @cached_property
+    @property
     def _stored(self) -> StoredTexts:
-        return StoredTexts.load(self._folder)
+        return self._encoding.stored
 
     @cached_property
     def _added(self) -> AddedTexts:
@@ -106,7 +108,7 @@ class KnownTexts:
         if stored.digest == digest:
             return stored
         self._is_saved = False
-        return replace(stored, coordinates=encoded(self._model, stored.text), digest=digest)
+        return replace(stored, coordinates=self._encoding.coordinates(self._question, stored.text), digest=digest)
 
     @cached_property
     def _pool_keys(self) -> Indices:
@@ -123,10 +125,36 @@ class KnownTexts:
         return ascending, order[first]
 
 
-def encoded(model: FittedModel, texts: Sequence[str]) -> Features:
-    """Returns the coordinates of any number of texts."""
-    coordinates = np.empty((len(texts), model.panel.coordinates.shape[1]), model.panel.coordinates.dtype)
+class SharedEncoding:
+    """What the questions of a run have in common. A text that one of them needs is encoded once, for all."""
+
+    def __init__(self, run: Path, models: Sequence[FittedModel]) -> None:
+        self._run, self._models = run, models
+        self.key_of: dict[str, int] = {}
+        self._row_of: dict[str, int] = {}
+        self._encoded = encoded(models, [])
+
+    @cached_property
+    def stored(self) -> StoredTexts:
+        return StoredTexts.load(self._run)
+
+    def coordinates(self, question: int, texts: Sequence[str]) -> Features:
+        if len(self._models) == 1:
+            return encoded(self._models, texts)[0]
+        if new := [text for text in dict.fromkeys(texts) if text not in self._row_of]:
+            self._row_of.update(zip(new, itertools.count(len(self._row_of))))
+            self._encoded = list(map(np.concatenate, zip(self._encoded, encoded(self._models, new), strict=True)))
+        return self._encoded[question][[self._row_of[text] for text in texts]]
+
+
+def encoded(models: Sequence[FittedModel], texts: Sequence[str]) -> list[Features]:
+    """Returns the coordinates of any number of texts, for each question."""
+    found = [
+        np.empty_like(model.panel.coordinates, shape=(len(texts), model.panel.coordinates.shape[1])) for model in models
+    ]
     for start in progress(range(0, len(texts), TEXTS_AT_ONCE), "Encoding"):
         part = slice(start, start + TEXTS_AT_ONCE)
-        coordinates[part] = Texts(model, texts[part]).coordinates
-    return coordinates
+        features = Texts(models[0], texts[part]).features
+        for model, coordinates in zip(models, found, strict=True):
+            coordinates[part] = Texts(model, texts[part], features=features).coordinates
+    return found

@@ -7,19 +7,21 @@ import pandas as pd
 import torch
 from lightning import LightningModule
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from torch import nn
 from torchmetrics import Metric
 
+from annoshot.core.arrays import Features
 from annoshot.core.errors import InputError, listing
 from annoshot.core.seeds import derive_seed
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.datamodules.batches import LabelledBatch, ValidationBatch
 from annoshot.lightning_modules.checkpoints import align_progress, checkpoint_facts
 from annoshot.lightning_modules.encoder import TextEncoder
-from annoshot.lightning_modules.heads import build_heads
 from annoshot.lightning_modules.memory import release_freed_memory
 from annoshot.lightning_modules.network import AnnotatorNetwork
 from annoshot.lightning_modules.passes import passes_a_step
 from annoshot.lightning_modules.predictions import predict_labels
+from annoshot.lightning_modules.question_heads import build_heads, heads_by_question
 from annoshot.lightning_modules.ranks import largest
 from annoshot.lightning_modules.trained_heads import frozen
 from annoshot.lightning_modules.vocabulary import UsedRows
@@ -52,8 +54,9 @@ class MultiTaskModule(LightningModule):
     """Learns the stage-1 annotators of `data`.
 
     Logs `train/loss`, and after each validation `stage1/val_f1`, `val_mcc`, `val_auc`, `val_log_loss`,
-    `val_disparity` and `stage1_val_f1/NAME` for each annotator. Given an `encoder`, it trains that one
-    rather than load `model.encoder`.
+    `val_disparity` and `stage1_val_f1/NAME` for each annotator. With several questions these are means,
+    and `stage1_val_log_loss/QUESTION` has each. Given an `encoder`, it trains that one rather than load
+    `model.encoder`.
     """
 
     def __init__(self, settings: Settings, data: AnnotatorDataModule, encoder: TextEncoder | None = None) -> None:
@@ -62,10 +65,10 @@ class MultiTaskModule(LightningModule):
         self.data = data
         encoder = encoder or TextEncoder.from_pretrained(settings.model)
         encoder.train_only_rows(data.tokens.vocabulary(data.annotations.items_in("train")))
-        counts = data.plan.class_counts(len(data.stage1), len(data.annotations.classes))
         texts, seed = len(data.training_items), derive_seed(settings.seed, "heads")
-        heads = build_heads(settings.model.heads, data.task, counts, encoder.width, texts, seed)
-        self.network = AnnotatorNetwork(encoder, heads, settings.stage1.full_graphs)
+        heads = build_heads(settings.model.heads, data.tasks, data.class_counts, encoder.width, texts, seed)
+        classes = [len(task.classes) for task in data.tasks]
+        self.network = AnnotatorNetwork(encoder, heads, settings.stage1.full_graphs, classes)
         self._validation_scores: dict[str, float] = {}
 
     def setup(self, stage: str) -> None:
@@ -93,15 +96,19 @@ class MultiTaskModule(LightningModule):
         self._validation_features.update(batch.rows, self.network.encoder(batch.texts))
 
     def on_validation_epoch_end(self) -> None:
-        features = self._validation_features.compute()
+        features, data = self._validation_features.compute().cpu().numpy(), self.data
         self._validation_features.reset()
-        scores = score_annotators(self._validation_predictions(features))
-        names = [self.data.tracked_names[name] for name in self.data.names(self.data.stage1[scores.index])]
-        averages = average_annotators(scores)
+        heads = heads_by_question(self.network.heads, self.network.classes)
+        scores = [score_annotators(_predictions(*own, features)) for own in zip(data.questions, heads, strict=True)]
+        by_question = pd.DataFrame(map(average_annotators, scores), dtype=float)
+        averages, f1s = by_question.mean(), pd.concat(own["f1"] for own in scores).groupby(level=0).mean()
         logged = {f"stage1/val_{name}": averages[name] for name in ("mcc", "auc", "log_loss", "disparity")}
         logged["stage1/val_f1"] = averages["f1_overall"]
-        if len(self.data.tracked_names) <= MOST_TRACKED_ANNOTATORS:
-            logged |= {f"stage1_val_f1/{name}": f1 for name, f1 in zip(names, scores["f1"], strict=True)}
+        if len(data.tracked_names) <= MOST_TRACKED_ANNOTATORS:
+            names = data.names(data.stage1[f1s.index])
+            logged |= {f"stage1_val_f1/{data.tracked_names[name]}": f1 for name, f1 in zip(names, f1s, strict=True)}
+        for alias, log_loss in zip(data.tracked_questions.values(), by_question["log_loss"], strict=False):
+            logged[f"stage1_val_log_loss/{alias}"] = log_loss
         self._validation_scores = {key: float(value) for key, value in logged.items()}
         # Every rank holds the same values already; `max` leaves them exactly as they are.
         self.log_dict(self._validation_scores, sync_dist=True, reduce_fx="max")
@@ -127,7 +134,9 @@ class MultiTaskModule(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         data, architecture = self.data, self.network.encoder.architecture
-        facts = checkpoint_facts(self.settings, data.names(data.stage1), data.task, architecture, data.tokens.tokenizer)
+        facts = checkpoint_facts(
+            self.settings, data.names(data.stage1), data.tasks, architecture, data.tokens.tokenizer
+        )
         checkpoint["annoshot"] = facts | {
             "steps_per_epoch": data.plan.steps_per_epoch,
             "passes": self.trainer.accumulate_grad_batches,
@@ -154,11 +163,12 @@ class MultiTaskModule(LightningModule):
         earlier = saved.get("passes") or saved["settings"].get("trainer.accumulate_grad_batches") or passes
         align_progress(checkpoint["loops"]["fit_loop"], earlier, passes)
 
-    def _validation_predictions(self, features: torch.Tensor) -> pd.DataFrame:
-        data, labels = self.data, self.data.validation_labels
-        encoded = data.validation_items[features.any(dim=1).cpu().numpy()]  # A Trainer may limit the batches.
-        labels = labels[labels["item"].isin(encoded)].reset_index(drop=True)
-        reference = data.reference_items if len(encoded) == len(features) else encoded
-        rows, reference = (np.searchsorted(data.validation_items, items) for items in (labels["item"], reference))
-        heads, head = frozen(self.network.heads, len(data.stage1)), labels["annotator"].to_numpy()
-        return labels.join(predict_labels(data.task, heads, features.cpu().numpy(), rows, head, reference))
+
+def _predictions(data: AnnotatorDataModule, heads: nn.Module, features: Features) -> pd.DataFrame:
+    """Returns one question's validation labels with their predictions."""
+    labels, encoded = data.validation_labels, data.validation_items[features.any(axis=1)]
+    labels = labels[labels["item"].isin(encoded)].reset_index(drop=True)  # A Trainer may limit the batches.
+    reference = data.reference_items if len(encoded) == len(features) else encoded
+    rows, reference = (np.searchsorted(data.validation_items, items) for items in (labels["item"], reference))
+    trained, head = frozen(heads, len(data.stage1)), labels["annotator"].to_numpy()
+    return labels.join(predict_labels(data.task, trained, features, rows, head, reference))

@@ -1,5 +1,6 @@
 """The encoder and heads together, with the loss and optimiser that both stages use."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -10,6 +11,7 @@ from annoshot.lightning_modules.encoder import TextEncoder
 from annoshot.lightning_modules.graphs import replayed
 from annoshot.lightning_modules.heads import AnnotatorHeads, take_rows
 from annoshot.lightning_modules.optimizer import AdamW
+from annoshot.lightning_modules.question_heads import QuestionHeads, class_slices, heads_by_question
 from annoshot.lightning_modules.step_graphs import replayed_step
 from annoshot.lightning_modules.vocabulary import trainable
 
@@ -19,13 +21,24 @@ class AnnotatorNetwork(nn.Module):
 
     Attributes:
         full_graphs: As the setting `stage1.full_graphs`.
+        classes: With several questions, how many each has.
     """
 
-    def __init__(self, encoder: TextEncoder, heads: nn.Module, full_graphs: bool = False) -> None:
+    _class_places: torch.Tensor
+
+    def __init__(
+        self, encoder: TextEncoder, heads: nn.Module, full_graphs: bool = False, classes: Sequence[int] = ()
+    ) -> None:
         super().__init__()
         self.encoder = encoder
         self.heads = heads
         self.full_graphs = full_graphs
+        self.classes = tuple(classes)
+        if len(classes) > 1:  # A row for each question. Its padding points just past the last logit.
+            places = torch.full((len(classes), max(classes)), sum(classes))
+            for row, own in zip(places, class_slices(classes), strict=True):
+                row[: own.stop - own.start] = torch.arange(own.start, own.stop)
+            self.register_buffer("_class_places", places, persistent=False)
 
     @property
     def device(self) -> torch.device:
@@ -34,7 +47,15 @@ class AnnotatorNetwork(nn.Module):
     @property
     def is_static(self) -> bool:
         """Whether every step is known to give every parameter a gradient, and to change no buffer."""
-        return self.encoder.packable and type(self.heads) is AnnotatorHeads
+        return self.encoder.packable and type(self.heads) in (AnnotatorHeads, QuestionHeads)
+
+    def by_question(self) -> "list[AnnotatorNetwork]":
+        """Returns a network for each question. All have this very encoder."""
+        if len(self.classes) < 2:
+            return [self]
+        return [
+            AnnotatorNetwork(self.encoder, own, self.full_graphs) for own in heads_by_question(self.heads, self.classes)
+        ]
 
     def loss(self, batch: LabelledBatch, whole_step: bool = False) -> torch.Tensor:
         """Returns the cross-entropy of the labels that exist. Each text is encoded once for all of them.
@@ -55,7 +76,9 @@ class AnnotatorNetwork(nn.Module):
         else:
             features = self.encoder(batch.texts)
         logits = self.heads(take_rows(features, batch.text), batch.annotator)
-        return nn.functional.cross_entropy(logits, batch.label, reduction="sum") * batch.label_weight
+        if batch.label.ndim > 1:
+            logits = nn.functional.pad(logits, (0, 1), value=-math.inf)[:, self._class_places].flatten(0, 1)
+        return nn.functional.cross_entropy(logits, batch.label.flatten(), reduction="sum") * batch.label_weight
 
     def optimizer(self, lr: float, head_lr: float | None, weight_decay: float, fused: bool = True) -> torch.optim.AdamW:
         """Returns AdamW that spares biases and norms from decay."""

@@ -14,20 +14,19 @@ from annoshot.lightning_modules.fitted import FittedModel, PersonModel
 from annoshot.lightning_modules.known_texts import KnownTexts
 from annoshot.lightning_modules.texts import Texts
 from annoshot.runs.layout import ANNOTATORS
-from annoshot.runs.people import Item, Person, all_at_once
+from annoshot.runs.people import Item, Person
 from annoshot.team.labels import Items
 
 
 class Newcomers:
-    """Fits, stores and loads the model of each person in a run's folder.
+    """Fits, stores and loads the model of each person for one of a run's questions.
 
     Attributes:
-        fitted: The run's model. It is replaced whenever the team's is fitted again.
+        fitted: The question's model. It is replaced whenever the team's is fitted again.
     """
 
-    def __init__(self, folder: Path, model: FittedModel) -> None:
-        self._folder, self.fitted, self._panel = folder, model, model.panel
-        self.known = KnownTexts(folder, model)
+    def __init__(self, folder: Path, model: FittedModel, known: KnownTexts) -> None:
+        self._folder, self.fitted, self.panel, self.known = folder, model, model.panel, known
 
     def place(self, items: Sequence[Item], coordinates: Features) -> None:
         """Stores with each item the coordinates that the run does not have elsewhere."""
@@ -36,14 +35,14 @@ class Newcomers:
 
     def place_items(self, person: Person) -> None:
         """Gives coordinates to the items that lack them, or to all if the run has trained on since."""
-        outdated = person.weights_digest != self._panel.coordinates_digest
+        outdated = person.weights_digest != self.panel.coordinates_digest
         items = [
             item
             for item, is_known in zip(person.items, self._are_known(person.items), strict=True)
             if (outdated if item.coordinates else not is_known)
         ]
         self.place(items, self.known.items([item.text for item in items]).coordinates)
-        person.weights_digest = self._panel.coordinates_digest
+        person.weights_digest = self.panel.coordinates_digest
 
     def located(self, items: Sequence[Item]) -> Items:
         """Returns the keys and coordinates of items that have been placed."""
@@ -57,7 +56,7 @@ class Newcomers:
     def shots(self, person: Person) -> Shots:
         """Returns all that the person has answered."""
         self.place_items(person)
-        answered, panel = person.answered, self._panel
+        answered, panel = person.answered, self.panel
         selection_log_odds = np.zeros((len(answered), len(panel.task.classes) - 1))
         for row, item in enumerate(answered):
             if any(item.selection_log_odds):
@@ -71,12 +70,15 @@ class Newcomers:
         """Returns the answers that count, and the stage-1 annotators who are excluded."""
         excluded = {person.name for person in everyone if person.excluded}
         counted = [self.shots(person) for person in everyone if person.answered and not person.excluded]
-        return counted, tuple(name for name in self._panel.annotators if name in excluded)
+        return counted, tuple(name for name in self.panel.annotators if name in excluded)
 
-    def catch_up(self, everyone: Collection[Person]) -> None:
-        """Brings `fitted` up to date with the answers of all the run's people. It stores nothing."""
-        if self.fitted.learns_jointly:
-            self.fitted = self.fitted.kept_up_with(*self.later_labels(everyone))
+    def catch_up(self, everyone: Collection[Person]) -> list[Shots]:
+        """Brings `fitted` up to date with everyone's answers, and returns those that go into it. It stores nothing."""
+        if not self.fitted.learns_jointly:
+            return []
+        later, excluded = self.later_labels(everyone)
+        self.fitted = self.fitted.kept_up_with(later, excluded)
+        return later
 
     def model(self, person: Person) -> AdaptedModel | PersonModel:
         """Returns anyone's model."""
@@ -91,35 +93,20 @@ class Newcomers:
 
     @cached_property
     def stores_models(self) -> bool:
-        return load_adapter(self._panel.adapt.method).stores_state
+        return load_adapter(self.panel.adapt.method).stores_state
 
     def model_path(self, person: Person) -> Path:
         """The name follows from the answers and the run, so an outdated model is never loaded."""
         answers = [(item.text, item.label) for item in person.answered]
-        return self._folder / ANNOTATORS / f"{person.file_stem}-{self._panel.digest(answers)}.npz"
+        return self._folder / ANNOTATORS / f"{person.file_stem}-{self.panel.digest(answers)}.npz"
 
-    def save(self, people: Sequence[Person], everyone: Collection[Person]) -> None:
-        """Stores all of these people with their models, or none of them. The caller must be `changing_people`.
+    def lacking_models(self, people: Iterable[Person]) -> list[Person]:
+        """Returns those whose model should be on disk, and is not."""
+        return [person for person in people if self._has_stored_model(person) and not self.model_path(person).exists()]
 
-        `everyone` is all the run's people, with these among them.
-        """
-        for person in people:
-            self.place_items(person)
-        self.catch_up(everyone)
-        modelled = [person for person in people if self.stores_models and self.is_adapted(person)]
-        missing = [person for person in modelled if not self.model_path(person).exists()]
-        try:
-            for person in missing:
-                self.fitted.adapt(self.shots(person))[0].save(self.model_path(person))
-            with all_at_once(self._folder) as transaction:
-                self.write(people, transaction)
-                if self.fitted.joint:
-                    self.fitted.joint.save(self._folder, transaction)
-        except Exception:
-            for person in missing:
-                self.model_path(person).unlink(missing_ok=True)
-            raise
-        self._remove_outdated_models(people, {self.model_path(person) for person in modelled})
+    def save_fit(self, transaction: Transaction) -> None:
+        if self.fitted.joint:
+            self.fitted.joint.save(self._folder, transaction)
 
     def write(self, people: Iterable[Person], transaction: Transaction) -> None:
         """Stores people whose answers have not changed."""
@@ -129,14 +116,18 @@ class Newcomers:
 
     def is_adapted(self, person: Person) -> bool:
         """Whether the adapter makes their model. Stage 1 has made that of its own annotators."""
-        return bool(person.answered) and person.name not in self._panel.annotators
+        return bool(person.answered) and person.name not in self.panel.annotators
+
+    def _has_stored_model(self, person: Person) -> bool:
+        return self.stores_models and self.is_adapted(person)
 
     def _are_known(self, items: Sequence[Item]) -> list[bool]:
         """A run without a team's model may have lost its pool, and so its keys."""
         places = self.known.places(self.known.keys_of([item.text for item in items]))
-        return list((places >= 0) & (self._panel.team is not None))
+        return list((places >= 0) & (self.panel.team is not None))
 
-    def _remove_outdated_models(self, people: Iterable[Person], current: set[Path]) -> None:
+    def remove_outdated_models(self, people: Collection[Person]) -> None:
+        current = {self.model_path(person) for person in people if self._has_stored_model(person)}
         stems, folder = {person.file_stem for person in people}, self._folder / ANNOTATORS
         for path in set(folder.glob("*.npz")) - current:
             if path.name.partition("-")[0] in stems:

@@ -1,5 +1,6 @@
 """From a trained network to the fitted model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,8 @@ import torch
 from lightning import Trainer
 from torch import nn
 
-from annoshot.core.arrays import Features
+from annoshot.core.arrays import Features, Indices
+from annoshot.core.texts import text_keys
 from annoshot.corpus.splits import SPLITS
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.lightning_modules.ensemble import HeadsEnsemble
@@ -16,6 +18,7 @@ from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.heads import BUILT_IN_HEADS, setting_for
 from annoshot.lightning_modules.inference import FrozenNetwork
 from annoshot.lightning_modules.precision import MIXED_PRECISION
+from annoshot.lightning_modules.question_heads import SomeClasses
 from annoshot.lightning_modules.ranks import sum_over_ranks
 from annoshot.lightning_modules.trained_heads import calibrated, frozen
 from annoshot.runs.panel import Panel
@@ -40,21 +43,39 @@ def encode_corpus(network: FrozenNetwork, data: AnnotatorDataModule, trainer: Tr
 
 
 def finish_stage1(
-    network: FrozenNetwork, data: AnnotatorDataModule, settings: Settings, features: Features, tuned: bool = True
-) -> FittedModel:
-    """Calibrates the heads and fits the team's model to the labels of stage 1.
+    networks: Sequence[FrozenNetwork],
+    data: AnnotatorDataModule,
+    settings: Settings,
+    features: Features,
+    tuned: bool = True,
+) -> list[FittedModel]:
+    """Calibrates each question's heads, and fits its team's model to the labels of stage 1.
 
     Args:
-        network: Has a head for each stage-1 annotator of `data`, or one blank head if there are none.
+        networks: Each question's, with a head for each stage-1 annotator, or one blank head if there are none.
         data: The corpus.
         settings: Those of the run.
         features: From `encode_corpus`.
-        tuned: False if the network is as it was pretrained, and its heads know nothing.
+        tuned: False if the encoder is as it was pretrained, and the heads know nothing.
     """
+    keys, tokens = text_keys(data.annotations.items["text"]), data.tokens.vocabulary(data.annotations.items_in("train"))
+    pairs = zip(networks, data.questions, strict=True)
+    return [_finish_question(network, own, settings, features, tuned, keys, tokens) for network, own in pairs]
+
+
+def _finish_question(
+    network: FrozenNetwork,
+    data: AnnotatorDataModule,
+    settings: Settings,
+    features: Features,
+    tuned: bool,
+    keys: Indices,
+    trained_tokens: Indices,
+) -> FittedModel:
     training, reference = data.annotations.items_in("train"), data.reference_items
     heads, calibration = calibrated_heads(network, data, features, tuned and settings.stage1.calibrate)
     heads_class = _setting_for(network.network.heads)
-    learnt = learn_team(data, features, heads if tuned else None)
+    learnt = learn_team(data, features, keys, heads if tuned else None)
     if tuned:
         unlabelled = features[reference].astype(np.float64)
         on_reference = [heads.probabilities(unlabelled, head) for head in range(len(heads))]
@@ -77,9 +98,10 @@ def finish_stage1(
         heads_class=heads_class,
         calibration=calibration,
         reference_probabilities=np.array(on_reference, "f4"),
-        trained_tokens=data.tokens.vocabulary(training),
+        trained_tokens=trained_tokens,
         full_precision=network.precision not in MIXED_PRECISION,
         layout=data.annotations.layout,
+        question=data.annotations.question,
     )
     return FittedModel(panel, lambda: network, data.annotations.texts_of, features)
 
@@ -109,4 +131,4 @@ def _setting_for(heads: nn.Module) -> str:
     """Names the heads that the network really has, which a user's own script may have replaced."""
     if isinstance(heads, HeadsEnsemble):
         heads = heads.members[0]
-    return setting_for(heads)
+    return setting_for(heads.heads if isinstance(heads, SomeClasses) else heads)

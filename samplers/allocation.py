@@ -2,7 +2,7 @@
 
 Each label is the one that most lowers the expected log loss of the people present. It can do so in three ways: by what
 it says of the shared regression, of its own text, and of its giver. How much it says hardly depends on its value, so a
-whole round can be planned unseen.
+whole round can be planned unseen. With several questions, a pick is one person's answers to all of them about one text.
 """
 
 import math
@@ -31,41 +31,43 @@ class Member:
     """Someone who can be given texts.
 
     Attributes:
-        posterior: What their labels so far say of them.
+        posteriors: What their labels so far say of them, for each question.
         had: The keys of the texts that they have labelled or still hold.
-        cap: The most labels to ask of them.
+        cap: The most texts to give them.
     """
 
-    posterior: Posterior
+    posteriors: Sequence[Posterior]
     had: Indices
     cap: float = math.inf
 
 
 @dataclass(frozen=True)
 class Knowledge:
-    """What a fitted model knows.
+    """What one question's fitted model knows.
 
     Attributes:
         design: Gives texts as the model sees them.
+        pool: The texts to choose from. Their keys are distinct, and the same for every question.
         reference: Texts of the kind that will be predicted.
         shared: None if a label only ever informs its giver's model.
         awaited: Texts that are out on sheets, once for each. They count as if they were labelled.
     """
 
     design: Callable[[Items], Design]
+    pool: Items
     reference: Items
     shared: Shared | None = None
     awaited: Items | None = None
 
 
 class Allocation(NamedTuple):
-    """One entry a label, in the order in which they were chosen.
+    """One entry a pick, in the order in which they were chosen.
 
     Attributes:
         member: A position among the members.
         item: A row of the pool.
         is_check: Whether it was drawn at random, and so is fit to measure quality.
-        gain: How much it should lower the log loss on new texts.
+        gain: Shape (picks, questions). How much it should lower the log loss on new texts.
         earlier_checks: The member and item of each random draw that they had already.
     """
 
@@ -77,14 +79,15 @@ class Allocation(NamedTuple):
 
 
 def allocate(
-    knowledge: Knowledge, pool: Items, members: Sequence[Member], budget: int, rng: np.random.Generator
+    questions: Sequence[Knowledge], members: Sequence[Member], budget: int, rng: np.random.Generator
 ) -> Allocation:
-    """Spends the budget, or as much of it as the caps and the pool allow. The pool's keys must be distinct."""
-    planner = _Planner(knowledge, pool, members, budget, rng)
+    """Makes as many picks as the budget says, or as the caps and the pool allow."""
+    planner = _Planner(questions, members, budget, rng)
     while planner.quotas.any():
         planner.plan_block()
-    member, item, is_check, gain = np.array(planner.picks, float).reshape(-1, 4).T
-    return Allocation(member.astype(np.int64), item.astype(np.int64), is_check > 0, gain, planner.earlier_checks)
+    picks = np.array(planner.picks, float).reshape(-1, 3 + len(questions))
+    member, item, is_check = picks[:, :3].astype(np.int64).T
+    return Allocation(member, item, is_check > 0, picks[:, 3:], planner.earlier_checks)
 
 
 def even_shares(budget: int, room: Indices, rng: np.random.Generator) -> Indices:
@@ -104,26 +107,21 @@ class _Planner:
     """
 
     def __init__(
-        self, knowledge: Knowledge, pool: Items, members: Sequence[Member], budget: int, rng: np.random.Generator
+        self, questions: Sequence[Knowledge], members: Sequence[Member], budget: int, rng: np.random.Generator
     ) -> None:
-        self._design, self._pool, self._members, self._rng = knowledge.design, pool, members, rng
+        self._pool, self._rng = (pool := questions[0].pool), rng
         order = pool.keys.argsort()
         ascending = pool.keys[order]
         places = (positions_in(ascending, member.had) for member in members)
         self._had = [set(order[own[own >= 0]].tolist()) for own in places]
         room = [min(member.cap, len(pool) - len(had)) for member, had in zip(members, self._had, strict=True)]
         self.quotas = even_shares(budget, np.array(room, np.int64), rng)
-        self.picks: list[tuple[int, int, bool, float]] = []
+        self.picks: list[tuple[float, ...]] = []
         self.earlier_checks: list[tuple[int, int]] = []
-        self._covariances = [member.posterior.covariance for member in members]
-        self._importances: dict[int, Floats] = {}
-        most = affordable_texts(knowledge.design(knowledge.reference[:1]).classes, _MOST_REFERENCE_TEXTS)
-        reference = knowledge.reference[:: math.ceil(len(knowledge.reference) / most)]
-        self._reference, self._common = knowledge.design(reference), None
-        if knowledge.shared is not None:
-            self._common = _CommonGains(knowledge.shared, reference, self._reference, max(len(pool), 1))
-            if knowledge.awaited:
-                self._common.expect(knowledge.awaited, knowledge.design(knowledge.awaited))
+        self._questions = [
+            _QuestionGains(own, [member.posteriors[number] for member in members])
+            for number, own in enumerate(questions)
+        ]
 
     def plan_block(self) -> None:
         """People take short turns, so that nobody gets all the best texts."""
@@ -131,16 +129,15 @@ class _Planner:
         self.quotas -= quotas
         checks = self._draw_checks(quotas, (earlier + quotas.sum()) // LABELS_A_CHECK - earlier // LABELS_A_CHECK)
         rows = np.union1d(self._shortlist(quotas), np.array([item for own in checks.values() for item in own], int))
-        design = self._design(self._pool[rows])
-        if self._common:
-            self._common.consider(self._pool[rows], design)
+        for question in self._questions:
+            question.consider(rows)
         for member, own in checks.items():
-            self._take_turn(member, design, rows, rows.searchsorted(own).tolist())
+            self._take_turn(member, rows, rows.searchsorted(own).tolist())
         longest = np.clip(quotas.max() // _TURNS_A_PERSON, 1, _LONGEST_TURN)
         while quotas.any():
             for member in self._rng.permutation(np.flatnonzero(quotas)).tolist():
                 count = min(longest, quotas[member])
-                self._take_turn(member, design, rows, [None] * count)
+                self._take_turn(member, rows, [None] * count)
                 quotas[member] -= count
 
     def _draw_checks(self, quotas: Indices, count: int) -> dict[int, list[int]]:
@@ -157,12 +154,12 @@ class _Planner:
 
     def _shortlist(self, quotas: Indices) -> Indices:
         """Draws texts by how much a label could say of them, and enough that are new to each person."""
-        size, most = len(self._pool), affordable_texts(self._reference.classes, _SHORTLIST, _LABELS_A_BLOCK)
+        classes = max(question.classes for question in self._questions)
+        size, most = len(self._pool), affordable_texts(classes, _SHORTLIST, _LABELS_A_BLOCK)
         if size <= most:
             return np.arange(size)
         rows = self._rng.choice(size, min(size, _SCREENED_FOR_EACH_LISTED * most), replace=False)
-        design = self._design(self._pool[rows])
-        impurity = 1 - np.square(design.link.probabilities(design.latent, design.variance)).sum(axis=1)
+        impurity = np.sum([question.impurity(rows) for question in self._questions], axis=0)
         listed = set(rows[np.argsort(self._rng.exponential(size=len(rows)) / (impurity**2 + 1e-12))[:most]].tolist())
         for member in np.flatnonzero(quotas):
             if len(listed - self._had[member]) < quotas[member]:
@@ -170,31 +167,70 @@ class _Planner:
                 listed.update(self._rng.choice(new, quotas[member], replace=False).tolist())
         return np.array(sorted(listed))
 
-    def _take_turn(self, member: int, design: Design, rows: Indices, places: Sequence[int | None]) -> None:
+    def _take_turn(self, member: int, rows: Indices, places: Sequence[int | None]) -> None:
         """Gives someone the texts at these places among `rows`, and the best one for each None."""
-        posterior, moved = self._members[member].posterior, design.link.text_size
+        for question in self._questions:
+            question.turn_to(member)
+        is_new = ~np.isin(rows, list(self._had[member]))
+        for drawn in places:
+            on_new_texts, on_own_text = np.stack([question.of_each() for question in self._questions], axis=1)
+            worth = (on_new_texts + on_own_text).sum(axis=0) * jitter(self._rng, len(rows))
+            place = int(np.where(is_new, worth, -np.inf).argmax()) if drawn is None else drawn
+            is_new[place] = False
+            self._had[member].add(int(rows[place]))
+            self.picks.append((member, rows[place], drawn is not None, *on_new_texts[:, place] / 2))
+            for question in self._questions:
+                question.take(place)
+
+
+class _QuestionGains:
+    """What the members' answers to one question would say."""
+
+    def __init__(self, knowledge: Knowledge, posteriors: Sequence[Posterior]) -> None:
+        self._knowledge, self._posteriors = knowledge, posteriors
+        self._covariances = [posterior.covariance for posterior in posteriors]
+        self._importances: dict[int, Floats] = {}
+        self.classes = knowledge.design(knowledge.reference[:1]).classes
+        most = affordable_texts(self.classes, _MOST_REFERENCE_TEXTS)
+        reference = knowledge.reference[:: math.ceil(len(knowledge.reference) / most)]
+        self._reference, self._common = knowledge.design(reference), None
+        if knowledge.shared is not None:
+            self._common = _CommonGains(knowledge.shared, reference, self._reference, max(len(knowledge.pool), 1))
+            if knowledge.awaited:
+                self._common.expect(knowledge.awaited, knowledge.design(knowledge.awaited))
+
+    def impurity(self, rows: Indices) -> Floats:
+        design = self._knowledge.design(self._knowledge.pool[rows])
+        return np.asarray(1 - np.square(design.link.probabilities(design.latent, design.variance)).sum(axis=1))
+
+    def consider(self, rows: Indices) -> None:
+        """Makes these rows of the pool the texts that the methods below speak of."""
+        self._design = self._knowledge.design(texts := self._knowledge.pool[rows])
+        if self._common:
+            self._common.consider(texts, self._design)
+
+    def turn_to(self, member: int) -> None:
+        """Likewise, the person."""
+        posterior, moved = self._posteriors[member], self._design.link.text_size
         if member not in self._importances:
             wanted = posterior.evidence(self._reference)
             curvature = np.tensordot(wanted, wanted, axes=([0, 1], [0, 1]))
-            self._importances[member] = curvature / len(wanted) / len(self._members)
-        evidence = posterior.evidence(design)
-        personal = PersonalGains(evidence, self._covariances[member], self._importances[member])
-        curvature = np.square(evidence[:, :moved, :moved]).sum(axis=(1, 2)) / moved
-        is_new = ~np.isin(rows, list(self._had[member]))
-        for drawn in places:
-            gains, on_own_text = personal.of_each(), np.zeros(len(rows))
-            if self._common:
-                on_new_texts, on_own_text = self._common.of_each(curvature)
-                gains += on_new_texts
-            worth = np.where(is_new, (gains + on_own_text) * jitter(self._rng, len(rows)), -np.inf)
-            place = int(worth.argmax()) if drawn is None else drawn
-            is_new[place] = False
-            self._had[member].add(int(rows[place]))
-            self.picks.append((member, rows[place], drawn is not None, gains[place] / 2))
-            personal.take(place)
-            if self._common:
-                self._common.take(place, curvature[place])
-        self._covariances[member] = personal.covariance
+            self._importances[member] = curvature / len(wanted) / len(self._posteriors)
+        self._member, evidence = member, posterior.evidence(self._design)
+        self._personal = PersonalGains(evidence, self._covariances[member], self._importances[member])
+        self._curvature = np.square(evidence[:, :moved, :moved]).sum(axis=(1, 2)) / moved
+
+    def of_each(self) -> Floats:
+        """Returns two rows: twice what a label of each text would gain on new texts, and on that text itself."""
+        gains = np.array(self._common.of_each(self._curvature)) if self._common else np.zeros((2, len(self._design)))
+        gains[0] += self._personal.of_each()
+        return gains
+
+    def take(self, place: int) -> None:
+        self._personal.take(place)
+        self._covariances[self._member] = self._personal.covariance
+        if self._common:
+            self._common.take(place, self._curvature[place])
 
 
 class _CommonGains:

@@ -19,6 +19,7 @@ class Pool:
         reference: Likewise, unlabelled texts of the kind that will be predicted.
         rounds: How many times the annotator can be sent a batch.
         texts: The items' texts.
+        further: The `design` and `reference` for each other question that will be asked about the picked items.
     """
 
     votes: Indices
@@ -27,6 +28,7 @@ class Pool:
     reference: Design | None = None
     rounds: int = 1
     texts: Sequence[str] = ()
+    further: Sequence[tuple[Design, Design]] = ()
 
     def __post_init__(self) -> None:
         if self.votes.ndim != 2 or (self.votes < 0).any():

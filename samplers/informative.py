@@ -1,6 +1,8 @@
 """Picking the items whose labels would most improve a newcomer's predictions."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,14 @@ _LOG_ODDS_OF_A_SAMPLE = 20_000
 _PICKS_BEFORE_CHECKS, _PICKS_A_CHECK = 16, 3
 
 
+class View(NamedTuple):
+    """A person, and the texts that they could be given, as one question's model sees them."""
+
+    posterior: Posterior
+    candidates: Design
+    reference: Design
+
+
 def affordable_texts(classes: int, available: int, k: int = 1) -> int:
     """Returns how many of the available texts to score, when k are to be picked."""
     if classes <= _MOST_CLASSES_IN_FULL:
@@ -31,36 +41,41 @@ def sample_informative(pool: Pool, k: int, seed: int) -> Indices:
     if pool.design is None or pool.reference is None:
         raise ValueError("The informative sampler needs the pool's design and reference.")
     rng, picks = np.random.default_rng(seed), np.arange(0)
+    classes = max(design.classes for design in (pool.design, *(own for own, _ in pool.further)))
     for batch in np.array_split(np.arange(min(k, len(pool))), pool.rounds):
         if len(batch):
             posterior = Posterior.fit(pool.design[picks], pool.ask(picks))
             unasked = np.delete(np.arange(len(pool)), picks)
-            if (most := affordable_texts(pool.design.classes, len(unasked), len(batch))) < len(unasked):
+            if (most := affordable_texts(classes, len(unasked), len(batch))) < len(unasked):
                 unasked = rng.choice(unasked, most, replace=False)
-            chosen = most_informative(posterior, pool.design[unasked], pool.reference, len(batch), rng, len(picks))
+            views = [View(posterior, pool.design[unasked], pool.reference)]
+            views += [View(design.prior, design[unasked], reference) for design, reference in pool.further]
+            chosen = most_informative(views, len(batch), rng, len(picks))
             picks = np.concatenate([picks, unasked[chosen]])
     return picks
 
 
-def most_informative(
-    posterior: Posterior, candidates: Design, reference: Design, k: int, rng: np.random.Generator, earlier: int = 0
-) -> Indices:
-    """Greedily picks the candidates that most reduce the expected log loss on the reference texts.
+def most_informative(views: Sequence[View], k: int, rng: np.random.Generator, earlier: int = 0) -> Indices:
+    """Greedily picks the candidates that most reduce the expected log loss on the reference texts, over all questions.
 
     A label's effect on the covariance hardly depends on its value, so a whole batch can be planned unseen.
     `earlier` is how many items the person has had.
     """
-    reference = reference[:: math.ceil(len(reference) / affordable_texts(reference.classes, len(reference)))]
-    wanted = posterior.evidence(reference)
-    importance = np.tensordot(wanted, wanted, axes=([0, 1], [0, 1]))
-    gains, picks = PersonalGains(posterior.evidence(candidates), posterior.covariance, importance), list[int]()
+    gains, picks, candidates = [], list[int](), views[0].candidates
+    for posterior, own, reference in views:
+        wanted = posterior.evidence(
+            reference[:: math.ceil(len(reference) / affordable_texts(own.classes, len(reference)))]
+        )
+        importance = np.tensordot(wanted, wanted, axes=([0, 1], [0, 1]))
+        gains.append(PersonalGains(posterior.evidence(own), posterior.covariance, importance))
     for number in range(earlier, earlier + min(k, len(candidates))):
-        benefit = gains.of_each() * jitter(rng, len(candidates))
+        benefit = sum(question.of_each() for question in gains) * jitter(rng, len(candidates))
         if number >= _PICKS_BEFORE_CHECKS and number % _PICKS_A_CHECK == 0:
             benefit = rng.random(len(candidates))
         benefit[picks] = -np.inf
         picks.append(int(benefit.argmax()))
-        gains.take(picks[-1])
+        for question in gains:
+            question.take(picks[-1])
     return np.array(picks, dtype=np.int64)
 
 

@@ -17,7 +17,7 @@ from annoshot.datamodules import Annotations, AnnotatorDataModule
 from annoshot.lightning_modules import Adapter, AnnotatorHeads, FewShotAdaptation, MultiTaskModule, Shots, Texts
 from annoshot.lightning_modules.adapters.contract import ADAPTERS, AdaptedModel
 from annoshot.lightning_modules.fitted import FittedModel
-from annoshot.lightning_modules.heads import build_heads
+from annoshot.lightning_modules.question_heads import build_heads
 from annoshot.lightning_modules.trained_heads import calibrated, frozen, mean_head
 from annoshot.onboarding.prediction import Predictor
 from annoshot.team.calibration import Calibration
@@ -62,7 +62,7 @@ def test_predict_on_the_test_texts_gives_the_runs_predictions(trained, tmp_path)
 
 
 def test_an_adapter_forgets_earlier_calls_and_its_state_survives_the_disk(trained, tmp_path):
-    model = FittedModel.load(trained.folder)
+    (model,) = FittedModel.load(trained.folder)
     texts, classes = Texts(model, TEXTS["text"].tolist()), len(model.panel.task.classes)
     stage1 = model.network.features(texts.strings)
 
@@ -74,7 +74,7 @@ def test_an_adapter_forgets_earlier_calls_and_its_state_survives_the_disk(traine
     expected = first.probabilities(texts)
     assert expected[:, 1].mean() > opposite.probabilities(texts)[:, 1].mean() + 0.02
     first.save(tmp_path / "model.npz")
-    for same in (again, AdaptedModel.load(tmp_path / "model.npz", FittedModel.load(trained.folder).adapter)):
+    for same in (again, AdaptedModel.load(tmp_path / "model.npz", FittedModel.load(trained.folder)[0].adapter)):
         assert np.array_equal(same.probabilities(texts), expected) and np.array_equal(same.thresholds, first.thresholds)
     assert np.array_equal(model.network.features(texts.strings), stage1)
 
@@ -84,7 +84,7 @@ def test_later_labels_change_one_person_or_else_the_team_and_leave_one_model_eac
     before, models = Predictor(folder)(texts), set(folder.glob("annotators/*.npz"))
     adapt(folder, pd.DataFrame({"text": texts[:12], "label": trained.metrics["classes"][0]}), "Ann4")
     changed = Predictor(folder)(texts)["probability"] != before["probability"]
-    model, after = FittedModel.load(folder), set(folder.glob("annotators/*.npz"))
+    model, after = FittedModel.load(folder)[0], set(folder.glob("annotators/*.npz"))
     with_team = {"Ann4", "Ann5"} if model.panel.keep_heads else set(before["annotator"])
     assert set(before["annotator"][changed]) == (with_team if model.learns_jointly else {"Ann4"})
     assert len(after) == len(models) and len(after - models) == (0 if model.learns_jointly else 1)
@@ -96,7 +96,7 @@ def test_heads_are_seeded_and_evaluate_as_their_forward_does(name, classes):
     rng = np.random.default_rng(0)
     counts = rng.integers(1, 50, (3, classes))
     task = Task(tuple("abcd"[:classes]), (1, 2, 3, 5) if classes == 4 else ())
-    heads, same, other = (build_heads(name, task, counts, 8, 100, seed) for seed in (0, 0, 1))
+    heads, same, other = (build_heads(name, [task], counts, 8, 100, seed) for seed in (0, 0, 1))
     features = torch.from_numpy(rng.normal(size=(20, 8))).float()
 
     def log_odds(module, head):
@@ -144,7 +144,7 @@ def test_fine_tuned_weights_take_a_byte_each_and_too_many_are_refused_first(sett
         train(settings("checkpoint.max_adapted_gb=1e-6"))
     assert not list(tmp_path.iterdir())
     folder = train(settings("checkpoint.max_adapted_gb=1")).folder
-    weights = FittedModel.load(folder).network.network.encoder.state_dict().values()
+    weights = FittedModel.load(folder)[0].network.network.encoder.state_dict().values()
     for file in (files := list(folder.glob("annotators/*.npz"))):
         assert sum(array.nbytes for array in np.load(file).values()) < 1.2 * sum(map(torch.numel, weights))
     files[0].unlink()

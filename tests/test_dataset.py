@@ -140,18 +140,18 @@ def test_copies_of_a_text_that_someone_labelled_differently_keep_their_own_label
     assert labels_of_both() == [rows["label"][0]] * 2
 
 
-def campaign(run):
-    return Campaign.read(TrainedRun(run))
+def only_question(run):
+    return Campaign.read(TrainedRun(run)).questions[0]
 
 
 def test_quality_is_that_on_new_texts_and_not_that_on_the_chosen_ones(running):
     for number in range(3):
         play(running, 100, f"round{number}")
-    now, rest = campaign(running), label_rows(900, 4)[4 * 300 :]
+    now, rest = only_question(running), label_rows(900, 4)[4 * 300 :]
     quality = measure_quality(now)
     predicted = Predictor(running)(rest[["item_id", "text"]].drop_duplicates()).merge(rest)
     chosen = ~now.ledger["is_check"].to_numpy() & (now.data.labels.key % 5 == 0)
-    of_chosen = predict_held_out(now.panel.task, now.data, now.run.model.reference.located, chosen)
+    of_chosen = predict_held_out(now.panel.task, now.data, now.model.reference.located, chosen)
     truth, biased = (log_loss(rows["label"], rows["probability"]) for rows in (predicted, of_chosen))
     first, last = quality.curve.iloc[0], quality.curve.iloc[-1]
     assert quality.of_checks and len(quality.predictions) == pytest.approx(700 / 6, abs=12)
@@ -162,13 +162,12 @@ def test_quality_is_that_on_new_texts_and_not_that_on_the_chosen_ones(running):
 def test_quality_never_sees_the_texts_that_it_scores(started):
     unanimous = np.random.default_rng(0).integers(2, size=300).repeat(4)
     annoshot.adapt(started, ROWS.query("annotator in @TEAM").assign(label=unanimous))
-    quality = measure_quality(campaign(started))
+    quality = measure_quality(only_question(started))
     assert not quality.of_checks and quality.curve["log_loss"].min() > 0.65
 
 
 def test_the_forecast_has_diminishing_returns_and_ends_with_the_texts(running):
-    now = campaign(running)
-    gains = forecast(now, now.data.fit(), 2000)
+    (gains,) = forecast(Campaign.read(TrainedRun(running)), 2000)
     assert len(gains) == 800 and gains[99] > gains[799] - gains[699] > 0
     steps = np.repeat([0.01, 0.002, 0.0005], 100) / 100
     assert [labels_worth_buying(part.cumsum()) for part in (steps, steps[200:], steps[:200])] == [200, 0, None]

@@ -64,7 +64,7 @@ def test_the_pinned_checksums_are_those_of_the_real_files(mirror, settings, corp
 
 def test_mfsc_survives_a_broken_connection(mirror, settings):
     rows = pd.concat(label_rows(10, 1).assign(annotator=str(number)) for number in range(24))
-    write_mfsc(mirror.folder(mfsc.release("Moral")).parent, rows)
+    write_mfsc(mirror.folder(mfsc.release()).parent, rows)
     chosen = settings(*mirror.overrides, "stage1.budget=0.25", "stage1.annotators=null")
     mirror.most_bytes = 100
     with pytest.raises(InputError, match="Cannot download"):
@@ -83,4 +83,4 @@ def test_offline_the_error_says_what_to_fetch_and_where_to_put_it(mirror, settin
 
 def test_a_label_that_mfscs_release_lacks_is_refused_before_any_download():
     with pytest.raises(InputError, match="Moral only, not for data.task 'Care'"):
-        mfsc.release("Care")
+        mfsc.release(["Care"])

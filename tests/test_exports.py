@@ -63,8 +63,9 @@ def test_label_studio_json(read_json):
     assert named_labels(found) == {("007", "1", "rude"), ("007", "b@example.org", "not rude")}
     assert {"Cancelled annotations, left out: 1", "Rows without a label, left out: 1"} <= set(found.notes)
     work[0]["result"].append({"from_name": "stars", "value": {"rating": 4}})
-    with pytest.raises(InputError, match="could be answer.tone, answer.stars.*\n  data.label_column=answer.tone"):
+    with pytest.raises(InputError, match="Every label in stars .* data.label_column, .* data.classes=stars:4,"):
         read_json(tasks)
+    assert [question.name for question in read_json(tasks, "classes=stars:3,4,5").questions] == ["tone", "stars"]
     assert named_labels(read_json(tasks, "label_column=tone")) == named_labels(found)
     del work[0]["result"]
     with pytest.raises(InputError, match="Entry 1 of .* Label Studio's layout: it lacks 'result'"):
@@ -91,8 +92,8 @@ def test_prodigy(read_lines):
     found = read_lines(binary)
     assert named_labels(found) == {("-12", "set-a", "RUDE"), ("-12", "set-b", "not RUDE")}
     assert found.classes[1] == "RUDE" and found.notes[0].endswith("left out: 1")
-    with pytest.raises(InputError, match="could be answer.RUDE, answer.SPAM"):
-        read_lines([*binary, task("set-a", "accept", label="SPAM")])
+    both = read_lines([*binary, task("set-a", "accept", label="SPAM"), task("set-b", "reject", label="SPAM")])
+    assert [question.classes for question in both.questions] == [("not RUDE", "RUDE"), ("not SPAM", "SPAM")]
     choices = [task("a", "accept", accept=["yes"]), task("b", "accept", accept=[]), task("c", "reject", accept=["no"])]
     assert named_labels(read_lines(choices)) == {("-12", "a", "yes")}
     with pytest.raises(InputError, match="Line 2 of .* unnamed session"):
@@ -118,8 +119,8 @@ def test_label_studio_ratings_and_relabelling_in_flat_exports(tmp_path, read_jso
     several = [
         row | {"stars": stars} for row, stars in zip(rows, ["a", {"choices": ["a", "b"]}, "b", "b"], strict=True)
     ]
-    with pytest.raises(InputError, match="Entry 2 .* only one class"):
-        read_json(several, "label_column=stars")
+    ticked = read_json(several, "label_column=stars")
+    assert ticked.labels.groupby("question")["label"].agg(list).tolist() == [[1, 1, 0], [0, 1, 1]]
 
 
 def test_argilla_counts_only_what_is_known_to_be_submitted(read_json, tmp_path):

@@ -40,7 +40,7 @@ def fitted_labels(run):
 
 
 def test_it_learns_without_changing_a_weight_or_reading_a_validation_label(frozen, settings):
-    metrics, network = frozen.metrics, FittedModel.load(frozen.folder).network.network
+    metrics, network = frozen.metrics, FittedModel.load(frozen.folder)[0].network.network
     assert metrics["auc"] > 0.8 and metrics["f1_overall"] > metrics["baselines"]["always_positive"]["f1_overall"]
     assert all(
         map(torch.equal, network.encoder.parameters(), TextEncoder.from_pretrained(settings().model).parameters())

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from annoshot import InputError
 from annoshot.corpus.formats import delimited, files
-from annoshot.corpus.layout import Layout
+from annoshot.corpus.layout import Layout, Question
 from annoshot.corpus.menu import instruction, menu, read_choices
 from annoshot.corpus.sheets import read_answers
 from annoshot.corpus.texts import checked_texts, read_texts
@@ -65,7 +65,7 @@ def test_a_layout_survives_json():
     ],
 )
 def test_answers_are_found_as_in_training(file, layout, content, expected):
-    assert [answer[1:] for answer in read_answers(file(content), layout, CLASSES)] == expected
+    assert [answer[1:] for answer in read_answers(file(content), [Question("", CLASSES, (), layout)])[0]] == expected
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_answers_are_found_as_in_training(file, layout, content, expected):
 )
 def test_a_doubtful_sheet_is_refused(file, layout, content, message):
     with pytest.raises(InputError, match=message):
-        read_answers(file(content), layout, CLASSES)
+        read_answers(file(content), [Question("", CLASSES, (), layout)])
 
 
 def corpus_of(labels, *chosen):
@@ -142,7 +142,7 @@ def test_a_sheet_filled_as_instructed_always_works(labels, data):
         layout, classes = corpus_of(labels, "scale=nominal", f"positive={','.join(positive)}")
     except InputError:  # Such as yes and 1, which are one label
         return
-    offered = menu(layout, classes)
+    offered = menu(Question("", classes, (), layout))
     assert meanings(offered, layout, classes) == ([0, 1] if offered == classes else [1, 0])
     if "1 or yes (" in instruction(layout, classes):
         assert meanings(["0", "1"], layout, classes) == [0, 1] and meanings(["1"], layout, classes) == [1]
@@ -152,8 +152,8 @@ def test_a_sheet_filled_as_instructed_always_works(labels, data):
 def test_an_unfilled_sheet_reads_back_as_it_was_given(file, ending):
     texts = ["=1+1", "'=kept", "first\r=1+1", "Привет", "NA"]
     items = pd.DataFrame({"item_id": ["007", "b", "c", "d", "e"], "annotator": "@al", "text": texts})
-    content = sheet_bytes(items, ending, *SCALE)
-    answers = read_answers(file(content, f"sheet{ending}"), *SCALE)
+    content = sheet_bytes(items, ending, asked := [Question("", SCALE[1], (), SCALE[0])])
+    (answers,) = read_answers(file(content, f"sheet{ending}"), asked)
     assert [(a.item_id, a.annotator, a.text.replace("\n", "\r")) for a in answers] == list(map(tuple, items.values))
     if ending == ".xlsx":
         (hint,) = openpyxl.load_workbook(io.BytesIO(content)).active.data_validations.dataValidation

@@ -40,9 +40,9 @@ def world(texts, labels, classes=2, ratings=(), people=3, seed=0):
 
 
 def allocated(team, pool, given, budget, caps=(np.inf,) * 3, awaited=None):
-    members = [Member(team.posterior(one), given.key[given.person == one], cap) for one, cap in enumerate(caps)]
-    knowledge = Knowledge(lambda texts: team.design(texts.coordinates, texts.keys), pool, team.shared, awaited)
-    return allocate(knowledge, pool, members, budget, np.random.default_rng(0))
+    members = [Member([team.posterior(one)], given.key[given.person == one], cap) for one, cap in enumerate(caps)]
+    knowledge = Knowledge(team.design_of, pool, pool, team.shared, awaited)
+    return allocate([knowledge], members, budget, np.random.default_rng(0))
 
 
 @given(st.integers(0, 60), st.lists(st.integers(0, 20), min_size=1, max_size=6))

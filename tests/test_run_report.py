@@ -15,7 +15,7 @@ from annoshot.core.task import Task
 from annoshot.corpus.traits import Traits
 from annoshot.datamodules import Annotations
 from annoshot.reporting.page import ReportTable, Section, write_report
-from annoshot.runs.results import Results, save_results, scalars
+from annoshot.runs.results import Outcome, Results, save_results, scalars
 from annoshot.training.display import show_results
 from annoshot.training.report import run_report
 from support.corpora import label_rows
@@ -37,8 +37,9 @@ def write_run(folder, labels_each, classes=("no", "yes")):
     labels = pd.DataFrame(rows, columns=["item_id", "annotator", "stage", "split", "label"])
     chances = rng.dirichlet([1] * len(classes), (2, len(labels)))
     tables = [labels.join(task.table(own, own.argmax(axis=1))) for own in chances]
-    facts = {"k": 4, "epochs": 1, "best_epoch": 1, "labels_used": 9, "labels_used_for": {"stage1_training": 9}}
-    save_results(folder, task, *tables, labels[["item_id", "annotator", "label"]][:0], 1, 5, Traits(), facts)
+    facts = {"k": 4, "epochs": 1, "best_epoch": 1}
+    outcome = Outcome(task, *tables, labels[["item_id", "annotator", "label"]][:0], 1, {"stage1_training": 9})
+    save_results(folder, {"": outcome}, 5, Traits(), facts)
     return Results.load(folder)
 
 
@@ -61,7 +62,7 @@ def test_a_sparse_run_leads_with_all_labels_and_says_whom_its_means_cover(tmp_pa
         assert "all annotators" not in text and "who gave 20 of the 49" in text
     gain = pd.read_csv(tmp_path / "report/tables/differences.csv")["estimate"][0]
     assert gain == pytest.approx(pooled - results.metrics["baselines"]["unadapted"]["f1_pooled"], abs=1e-6)
-    logged = scalars(results.metrics, {name: name for name in results.metrics["annotators"]})
+    logged = scalars(results.metrics, {name: name for name in results.metrics["annotators"]}, {})
     keys = ("f1_pooled", "annotators_averaged", "annotators_scored")
     assert [logged[f"test/{key}"] for key in keys] == [pytest.approx(pooled), 2, 12]
 

@@ -35,7 +35,6 @@ def answers(found):
         (wide("rater_a", "rater_b", "rater_gold"), [], ("rater_a", "rater_b", "rater_gold")),
         (wide("x_a", "x_b", "x_gold"), ["wide_columns=x_*"], ("x_a", "x_b", "x_gold")),
         (wide("q1", "q2", "q3"), [], ("q1", "q2", "q3")),
-        (wide("al_rude", "bo_rude", "cy_rude", al_fun=0, bo_fun=1, cy_fun=0), [], ("al_rude", "bo_rude", "cy_rude")),
     ],
 )
 def test_columns_are_people_only_if_their_names_or_the_user_say_so(table, chosen, people):
@@ -61,7 +60,6 @@ SLOTS = wide("rude_G1", "rude_G2", "rude_G3", annotator_G1=["al", "bo"] * 6, ann
 BATCH = pd.DataFrame(
     {"WorkerId": ["a", "b"], "Input.t_0": "Hi", "Input.t_1": "Go", "Answer.rude0": [0, 1], "Answer.rude1": 1}
 )
-SURVEY = pd.DataFrame({"Name": ["al", "bo"], "The train is late again.": [1, 0], "Thank you very much.": 0})
 QUESTIONS = pd.concat([ROWS.assign(question="rude"), ROWS.assign(question="funny", label=0)], ignore_index=True)
 
 
@@ -73,13 +71,10 @@ QUESTIONS = pd.concat([ROWS.assign(question="rude"), ROWS.assign(question="funny
         (BATCH, [], "several items"),
         (BATCH, ["text_column=t_0", "label_column=rude0"], "several items"),
         (wide("toxic", "obscene", "insult"), [], "look like categories"),
-        (ROWS.rename(columns={"label": "rude.1"}).assign(**{"rude.-1": 0}), [], "one-hot columns, rude.1, rude.-1"),
-        (SURVEY, [], "a row per person"),
-        (QUESTIONS, [], r"Row 36 .* another question \(rude, funny\)"),
-        (QUESTIONS[:38], [], "another question"),
+        (QUESTIONS[:37], [], r"Row 36 .* another question \(rude, funny\)"),
         (QUESTIONS.rename(columns={"question": "Frage"}).assign(date="2024-01-01"), [], "another Frage"),
         (ROWS.drop(columns="text").assign(annotator=1), [], "No column .* holds texts"),
-        (pd.DataFrame({"text": ["Hi"], "annotations": [[{"user": 1}, {"user": 2}]]}), [], "list of objects"),
+        (pd.DataFrame({"text": ["Hi"], "annotations": [[{"user": 1}, {"user": 2}]]}), [], "who gave the labels"),
     ],
 )
 def test_a_row_that_is_not_one_answer_to_one_question_is_refused(table, chosen, message):
@@ -113,10 +108,11 @@ def test_numbered_columns_may_be_the_parts_of_one_text_or_a_persons_comments():
 
 
 @pytest.mark.parametrize("separator", ["#", "\n", ", ", "|"])
-def test_several_classes_in_a_cell_can_be_read_as_one_question(separator):
+def test_several_classes_in_a_cell_are_questions_or_combinations_as_the_user_says(separator):
     cells = ["food", "price", f"food{separator}price", "price"] * 9
-    one_question, combinations = advised(rows := ROWS.assign(label=cells))
-    assert read(rows, *one_question).labels["label"].sum() == 18
+    questions, combinations = advised(rows := ROWS.assign(label=cells))
+    assert read(rows, *questions).labels.groupby("question")["label"].sum().tolist() == [18, 27]
+    assert read(rows, f'positive=food,"food{separator}price"').labels["label"].sum() == 18
     assert len(read(rows, *combinations).classes) == 3
 
 

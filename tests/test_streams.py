@@ -99,7 +99,7 @@ def test_times_are_read_and_sorted(read, late, early, seconds, form):
         ("words,label,time\nx,a,1\n", {}, "data.text_column=words"),
         ("text,label,time\n", {}, "no rows"),
         ("text,label\nx,a\ny,b\n", {}, "needs a column of times or of tweet ids"),
-        ("text,label,time,date\nx,a,1,1\ny,b,2,2\n", {}, "data.time_column=time\n  data.time_column=date"),
+        ("text,label,time,date\nx,a,1,1\ny,b,2,2\n", {}, "data.time_column=time\n.*\n  data.time_column=date"),
         ("text,label,tweet_id\nx,a,3.47E+17\ny,b,3.48E+17\n", {}, "not a whole tweet id"),
     ],
 )

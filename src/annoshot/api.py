@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from annoshot.studies.results import StudyResults
 
     TableSource = str | Path | pd.DataFrame
+    Classes = Sequence[str] | str | Mapping[str, Sequence[str]]
     OwnLabels = Annotations | pd.DataFrame | None
 
 
@@ -131,7 +132,7 @@ def report(folder: str | Path, labels: Sequence[int] = ()) -> Path:
 
 
 def start(
-    texts: "TableSource", overrides: Overrides = (), *, out: str | Path, classes: Sequence[str] | str | None = None
+    texts: "TableSource", overrides: Overrides = (), *, out: str | Path, classes: "Classes | None" = None
 ) -> Path:
     """Begins a campaign from unlabelled texts, on a frozen encoder, and returns its folder.
 
@@ -139,8 +140,16 @@ def start(
         texts: A file or DataFrame, as for `predict`.
         overrides: `model.*` and `data.*` settings, such as `model.encoder` or `data.text_column`.
         out: The run's folder.
-        classes: What people may answer, lowest first. Of two, the second is the positive one.
+        classes: What people may answer, lowest first. Of two, the second is the positive one. For several questions,
+            each one's by its name.
     """
+    if isinstance(classes, Mapping):
+        several = len(classes) > 1
+        classes = [
+            f"{name}:{one}" if several and not place else one
+            for name, own in classes.items()
+            for place, one in enumerate(own)
+        ]
     named = {} if classes is None else {"data.classes": _names("--classes", classes)}
     settings = load(CampaignSettings, load(CampaignSettings, "start", overrides), {"out": str(out), **named})
     from annoshot.campaigns.starting import start_campaign
@@ -165,7 +174,8 @@ def plan(
     Args:
         run: A run's folder, from `start` or `train`.
         annotators: Who is present. They may be new to the run.
-        labels: The budget. Less is spent if the caps or the texts allow no more.
+        labels: The budget, of which a text takes one for each question. Less is spent if the caps or the texts
+            allow no more.
         out: The folder for the sheets.
         format: `csv`, `xlsx`, or `json` for Label Studio.
         caps: The most labels for some people, by name, or for everyone.
@@ -216,7 +226,7 @@ def people(run: str | Path, *, exclude: Sequence[str] | str = (), include: Seque
     opened = _open(run)
     if exclude or include:
         set_excluded(opened, *([names] if isinstance(names, str) else names for names in (exclude, include)))
-    return describe_people(Campaign.read(opened))[0]
+    return describe_people(Campaign.read(opened))
 
 
 def export(run: str | Path, *, out: str | Path, per: str = "item") -> int:
@@ -339,8 +349,8 @@ def predict(
     return Predictor(run, annotators, jury).write(_source(texts), Path(out).expanduser(), text_column, id_column)
 
 
-def inspect(source: "TableSource", overrides: Overrides = ()) -> "Inspection":
-    """Describes a file, folder or DataFrame of labels as training would read it, without loading torch.
+def inspect(source: "TableSource | Sequence[str | Path]", overrides: Overrides = ()) -> "Inspection":
+    """Describes files, a folder or a DataFrame of labels as training would read it, without loading torch.
 
     Args:
         source: The labels.

@@ -1,22 +1,26 @@
 """The command line. Each command is a thin call of a public function."""
 
+import os
 import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from annoshot import api
 from annoshot.core.errors import AnnoshotError, InputError, Interrupted
-from annoshot.core.processes import handle_stop_signals
+from annoshot.core.processes import collect_garbage_sparingly, handle_stop_signals
 from annoshot.settings import Settings, StudySettings
 from annoshot.settings.campaign import ReplaySettings
 from annoshot.settings.lists import split_list
 from annoshot.settings.loading import commented_yaml, load, preset_names, shipped_file, shipped_names
 from annoshot.settings.schema import Schema
 from annoshot.settings.stream import StreamSettings
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SCHEMAS: dict[str, type[Schema]] = {
     "train": Settings,
@@ -119,11 +123,12 @@ def report(folder: str, labels: tuple[int, ...]) -> None:
 
 @commands.command()
 @click.argument("file")
-@_overrides_argument
+@click.argument("words", nargs=-1, metavar="[FILE]... [KEY=VALUE]...")
 @click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
-def inspect(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
-    """Show what is in a label file, and how much its annotators differ."""
-    inspection = api.inspect(file, overrides)
+def inspect(file: str, words: tuple[str, ...], as_json: bool) -> None:
+    """Show what is in label files, and how much their annotators differ."""
+    files = [word for word in words if "=" not in word or os.path.exists(word)]
+    inspection = api.inspect([file, *files], [word for word in words if word not in files])
     if as_json:
         click.echo(inspection.to_json())
     else:
@@ -141,7 +146,7 @@ def inspect(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
 @_traits
 def select(run: str, annotator: str, k: int, out: str, **source: Any) -> None:
     """Write the items that a new annotator should label next."""
-    count = len(api.select(run, annotator, k, out=out, **source))
+    count = _texts_in(api.select(run, annotator, k, out=out, **source))
     click.echo(f"Wrote {count} items for {annotator} to {out}{'' if count == k else ': no more are left'}.")
     _explain_sheets(run, out)
 
@@ -156,6 +161,7 @@ def start(texts_file: str, overrides: tuple[str, ...], out: str, classes: str | 
 
     \b
     annoshot start texts.csv --out runs/rude --classes fine,rude
+    annoshot start texts.csv --out runs/two --classes rude:no,yes,tone:1,2,3
     """
     api.start(texts_file, overrides, out=out, classes=classes)
     click.echo(f"Next      {shlex.join(['annoshot', 'plan', out])} --annotators ana,ben --labels 120 --out round1")
@@ -178,8 +184,12 @@ def plan(run: str, annotators: str, labels: int, out: str, caps: tuple[str, ...]
     names = split_list("--annotators", annotators)
     rows = api.plan(run, names, labels, out=out, caps=_read_caps(caps, names), **choices)
     for (name, sheet), own in rows.groupby(["annotator", "sheet"]):
-        click.echo(f"{name}: {len(own):,} texts in {sheet}")
-    short = "" if len(rows) == labels else f", not {labels:,}: the caps or the texts allow no more"
+        click.echo(f"{name}: {_texts_in(own):,} texts in {sheet}")
+    short = (
+        ""
+        if labels - len(rows) < len(rows) / _texts_in(rows)
+        else f", not {labels:,}: the caps or the texts allow no more"
+    )
     click.echo(f"That is {len(rows):,} labels on {rows['text'].nunique():,} texts{short}.")
     _explain_sheets(run, out)
 
@@ -302,12 +312,18 @@ def _read_caps(caps: tuple[str, ...], names: list[str]) -> dict[str, int]:
     return {name: int(number) for whose, named, number in parts for name in ([whose] if named else names)}
 
 
-def _explain_sheets(run: str, out: str) -> None:
-    from annoshot.corpus.menu import instruction
-    from annoshot.runs.panel import Panel
+def _texts_in(rows: "pd.DataFrame") -> int:
+    """Counts a sheet's rows for one question."""
+    return len(rows) // (rows["question"].nunique() if "question" in rows else 1)
 
-    panel = Panel.load(Path(run).expanduser())
-    click.echo(f"{instruction(panel.layout, panel.task.classes)} Then: {shlex.join(['annoshot', 'adapt', run, out])}")
+
+def _explain_sheets(run: str, out: str) -> None:
+    from annoshot.corpus.menu import instructions
+    from annoshot.runs.panel import Panel
+    from annoshot.runs.questions import question_folders
+
+    asked = [Panel.load(folder).asked for folder in question_folders(Path(run).expanduser())]
+    click.echo(f"{instructions(asked)} Then: {shlex.join(['annoshot', 'adapt', run, out])}")
 
 
 def _source_and_overrides(words: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
@@ -317,6 +333,7 @@ def _source_and_overrides(words: tuple[str, ...]) -> tuple[str, tuple[str, ...]]
 
 def main() -> None:
     """Runs a command, turning failures that a user can act on into one message."""
+    collect_garbage_sparingly()
     try:
         commands(prog_name="annoshot")
     except AnnoshotError as error:

@@ -45,3 +45,14 @@ def write_mfsc(folder, rows, task="Moral"):
         table = own[["item_id", "text", "label"]].set_axis(["text_id", "text", task], axis=1)
         table.assign(ann_id=annotator, aggrement=0).to_csv(file, index_label="Unnamed: 0")
     return folder
+
+
+def question_rows(texts=100, annotators=6):
+    """Returns a row per person and text, with a yes-or-no, a multi-class and an ordered question. Some are skipped."""
+    rows = label_rows(texts, annotators).rename(columns={"label": "rude"})
+    rng, share = np.random.default_rng(0), rows.groupby("item_id")["rude"].transform("mean")
+    topic = rows["text"].str.lower().str.contains
+    return rows.assign(
+        topic=np.select([topic("idiot|fool|useless|lazy"), topic("thank|good|nice")], ["person", "praise"], "work"),
+        anger=(1 + (share > 0.6) + 2 * rows["rude"]).astype("Int64").mask(rng.random(len(rows)) < 0.1),
+    )

@@ -57,6 +57,6 @@ def write_study(folder, annotations, overrides, share_done=1.0):
                 chances = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
                 table = rows.reset_index(drop=True).join(task.table(chances, chances.argmax(axis=1)))
                 shots = min(variant.k, pool) * rows["annotator"].nunique()
-                used = shots or stage1_labels(annotations, fit.model, fit.seed)
+                used = shots or int(stage1_labels(annotations, fit.model, fit.seed).sum())
                 store.write(fit, variant, table, labels_used=used, validation_score=0.0, seconds=0.0)
     return folder

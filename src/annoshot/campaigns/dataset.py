@@ -10,12 +10,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from annoshot.campaigns.state import Campaign
+from annoshot.campaigns.state import Campaign, QuestionState
 from annoshot.core.arrays import Floats, Indices, positions_in
 from annoshot.core.csv_files import csv_text
 from annoshot.core.errors import InputError, listing
 from annoshot.core.files import atomic_write
+from annoshot.core.task import with_questions
 from annoshot.corpus.formats.sources import stream_tables
+from annoshot.lightning_modules.borrowing import informing_each_other
+from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.team.shares import team_shares, with_given
 
 MAX_ROWS = 200_000_000
@@ -27,38 +30,46 @@ _COLUMNS = {
 _NUMBERS_AT_ONCE, _MOST_TEXTS_AT_ONCE = 1_000_000, 10_000
 
 
-class Dataset:
-    """Predicts by the team's model, some texts at a time, so that memory does not grow with texts times people."""
+def dataset_parts(campaign: Campaign, per: str) -> Iterator[dict[str, pd.DataFrame]]:
+    """Yields each question's table for some texts at a time, so that memory does not grow with texts times people.
 
-    def __init__(self, campaign: Campaign) -> None:
-        self._campaign, self._task, self._names = campaign, campaign.panel.task, campaign.counted
-        newcomers = campaign.run.newcomers
-        newcomers.catch_up(campaign.people.values())
-        model = newcomers.fitted
-        if not model.learns_jointly:
-            model = model.joined_by(*newcomers.later_labels(campaign.people.values()))
-        self._model = model
+    There is a row for each `item`, or for each `label` that anyone could give.
+    """
+    campaign.run.catch_up(campaign.people)
+    models = [question.model for question in campaign.questions]
+    if not models[0].learns_jointly:
+        later = [question.newcomers.later_labels(question.people.values()) for question in campaign.questions]
+        models = informing_each_other([model.joined_by(*own) for model, own in zip(models, later, strict=True)])
+    tables = {one.panel.question: _Tables(one, model) for one, model in zip(campaign.questions, models, strict=True)}
+    width = len(campaign.counted) * sum(len(model.panel.task.classes) for model in models)
+    step = int(np.clip(_NUMBERS_AT_ONCE // width, 1, _MOST_TEXTS_AT_ONCE))
+    for start in range(0, len(campaign.texts), step):
+        yield {name: own.table(slice(start, start + step), per) for name, own in tables.items()}
+
+
+class _Tables:
+    """Predicts one question by the team's model."""
+
+    def __init__(self, question: QuestionState, model: FittedModel) -> None:
+        self._question, self._model, self._task = question, model, question.panel.task
+        self._names, people = question.campaign.counted, question.people
         self._posteriors = [
-            model.posterior(newcomers.shots(campaign.people[name])) if name in campaign.people else model.belief(name)
+            model.posterior(question.newcomers.shots(people[name])) if name in people else model.belief(name)
             for name in self._names
         ]
 
-    def tables(self, per: str) -> Iterator[pd.DataFrame]:
-        """Yields parts of the table with a row for each `item`, or for each `label` that anyone could give."""
-        (rows, items), width = self._campaign.texts, len(self._names) * len(self._task.classes)
-        step = int(np.clip(_NUMBERS_AT_ONCE // width, 1, _MOST_TEXTS_AT_ONCE))
-        for start in range(0, len(rows), step):
-            part, (ids, texts) = items[start : start + step], np.array(rows[start : start + step], object).T
-            design, given = self._model.design(part), self._given(part.keys, start)
-            probabilities = np.stack([posterior.probabilities(design) for posterior in self._posteriors], axis=1)
-            if per == "item":
-                shares = team_shares(self._task, probabilities, given, design.variance)
-                table = pd.DataFrame({"item_id": ids, "text": texts, "labels": (given >= 0).sum(axis=1)})
-                table = table.join(self._task.table(shares.expected, shares.majority))
-                table = table.assign(interval_low=shares.low, interval_high=shares.high)
-            else:
-                table = self._by_label(ids, probabilities, given)
-            yield self._task.named(table[list(dict.fromkeys([*_COLUMNS[per], *table.columns]))])
+    def table(self, rows: slice, per: str) -> pd.DataFrame:
+        part, (ids, texts) = self._question.items[rows], np.array(self._question.campaign.texts[rows], object).T
+        design, given = self._model.design(part), self._given(part.keys, rows.start)
+        probabilities = np.stack([posterior.probabilities(design) for posterior in self._posteriors], axis=1)
+        if per == "item":
+            shares = team_shares(self._task, probabilities, given, design.variance)
+            table = pd.DataFrame({"item_id": ids, "text": texts, "labels": (given >= 0).sum(axis=1)})
+            table = table.join(self._task.table(shares.expected, shares.majority))
+            table = table.assign(interval_low=shares.low, interval_high=shares.high)
+        else:
+            table = self._by_label(ids, probabilities, given)
+        return self._task.named(table[list(dict.fromkeys([*_COLUMNS[per], *table.columns]))])
 
     def _by_label(self, ids: np.ndarray, probabilities: Floats, given: Indices) -> pd.DataFrame:
         labels = np.where(given < 0, self._task.decide(probabilities, self._thresholds), given).ravel()
@@ -71,12 +82,12 @@ class Dataset:
 
     @cached_property
     def _thresholds(self) -> Floats:
-        reference = self._model.design(self._campaign.run.model.reference.located)
+        reference = self._model.design(self._question.model.reference.located)
         return np.array([self._task.thresholds(posterior.probabilities(reference)) for posterior in self._posteriors])
 
     @cached_property
     def _answers(self) -> pd.DataFrame:
-        ledger = self._campaign.ledger
+        ledger = self._question.ledger
         return ledger.assign(person=pd.Index(self._names).get_indexer(pd.Index(ledger["annotator"])))
 
     def _given(self, keys: Indices, first_place: int) -> Indices:
@@ -94,8 +105,8 @@ class Dataset:
     @cached_property
     def _twins(self) -> list[tuple[int, int, int]]:
         """The panel's `twin_labels` that count and have not been corrected, with people as this numbers them."""
-        campaign, number_of = self._campaign, {name: number for number, name in enumerate(self._names)}
-        panel, corrected = campaign.panel, set(self._answers.query("is_later")[["annotator", "key"]].itertuples(False))
+        panel, number_of = self._question.panel, {name: number for number, name in enumerate(self._names)}
+        corrected = set(self._answers.query("is_later")[["annotator", "key"]].itertuples(False))
         return [
             (place, number_of[name], label)
             for place, person, label in panel.twin_labels.tolist()
@@ -113,12 +124,13 @@ def export_dataset(campaign: Campaign, out: Path, per: str) -> int:
     campaign.run.check_output(out, None)
     if out.exists() and out.stat().st_size and not _is_an_export(out):
         raise InputError(f"{out} exists and is not an exported dataset. Delete it, or choose another --out.")
-    campaign.require_texts()
-    if (rows := len(campaign.texts[0]) * (1 if per == "item" else len(campaign.counted))) > MAX_ROWS:
+    campaign.require_labels_and_texts()
+    rows = len(campaign.texts) * len(campaign.questions) * (1 if per == "item" else len(campaign.counted))
+    if rows > MAX_ROWS:
         raise InputError(
             f"A row for each person and text makes {rows:,}, over the limit of {MAX_ROWS:,}. Use --per item."
         )
-    tables = Dataset(campaign).tables(per)
+    tables = (with_questions(part, _COLUMNS[per][1]).sort_index(kind="stable") for part in dataset_parts(campaign, per))
     with atomic_write(out) as file:
         _write(tables, file, out.suffix.casefold())
     return rows
@@ -141,7 +153,7 @@ def _write(tables: Iterator[pd.DataFrame], file: BinaryIO, ending: str) -> None:
 
 def _is_an_export(path: Path) -> bool:
     try:
-        names = next(stream_tables(path, labels=False)).names
+        names = [name for name in next(stream_tables(path, labels=False)).names if name != "question"]
     except (InputError, StopIteration):
         return False
     return any(list(names[: len(columns)]) == columns for columns in _COLUMNS.values())

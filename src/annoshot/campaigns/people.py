@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,12 @@ import pandas as pd
 import rich
 from rich.text import Text
 
-from annoshot.campaigns.state import Campaign
+from annoshot.campaigns.state import Campaign, QuestionState
 from annoshot.core.arrays import Floats
 from annoshot.core.console import new_table, say, signed
 from annoshot.core.errors import InputError, listing
 from annoshot.core.json_values import json_ready
+from annoshot.core.task import with_questions
 from annoshot.onboarding.trained_run import TrainedRun
 from annoshot.runs.people import Person, changing_people
 from annoshot.team.model import Team
@@ -67,15 +68,29 @@ class PersonSummary:
 
 @dataclass(frozen=True)
 class People:
-    """Everyone in a run, by name."""
+    """Everyone in a run.
+
+    Attributes:
+        annotators: By name. With several questions, their counts and flags over all of them.
+        questions: With several, everything about each.
+    """
 
     annotators: dict[str, PersonSummary]
+    questions: "dict[str, People]" = field(default_factory=dict)
 
     def to_json(self) -> str:
-        return json.dumps(json_ready(asdict(self)), indent=2, ensure_ascii=False)
+        content = {"annotators": asdict(self)["annotators"]}
+        if self.questions:
+            content["questions"] = {
+                name: {"annotators": asdict(own)["annotators"]} for name, own in self.questions.items()
+            }
+        return json.dumps(json_ready(content), indent=2, ensure_ascii=False)
 
     def table(self) -> pd.DataFrame:
         """Returns text for people to read."""
+        if self.questions:
+            table = with_questions({name: own.table() for name, own in self.questions.items()}, after="Annotator")
+            return table.rename(columns={"question": "Question"}).sort_values("Annotator", kind="stable")
         rows = [
             {
                 "Annotator": name,
@@ -95,8 +110,12 @@ class People:
         """Returns a sentence on each flag that anyone has, and on who has too few labels for any."""
         flagged = {flag: [name for name, one in self.annotators.items() if flag in one.flags] for flag in FLAGS}
         notes = [f"{listing(names)}: {FLAGS[flag]}." for flag, names in flagged.items() if names]
-        if few := sum(0 < one.labels < FEWEST_LABELS for one in self.annotators.values()):
-            notes.append(f"People with fewer than {FEWEST_LABELS} labels, which is too few for a flag: {few:,}.")
+        parts = list(self.questions.values()) or [self]
+        if few := sum(
+            0 < max(own.annotators[name].labels for own in parts) < FEWEST_LABELS for name in self.annotators
+        ):
+            each = " of any one question" if self.questions else ""
+            notes.append(f"People with fewer than {FEWEST_LABELS} labels{each}, which is too few for a flag: {few:,}.")
         return notes
 
     def show(self) -> None:
@@ -117,34 +136,51 @@ def set_excluded(run: TrainedRun, exclude: Sequence[str], include: Sequence[str]
     """Sets people's labels aside, or counts them again. Nothing is deleted."""
     run.require_team("Excluding someone needs")
     with changing_people(run.folder) as people:
-        leaving, returning = ([run.known_person(typed, people) for typed in names] for names in (exclude, include))
-        if both := {person.name for person in leaving} & {person.name for person in returning}:
+        leaving, returning = ({run.known_person(one, people)[0].name for one in names} for names in (exclude, include))
+        if both := leaving & returning:
             raise InputError(f"Either exclude or include {listing(sorted(both))}, not both.")
-        for person in (*leaving, *returning):
-            person.excluded = any(person is other for other in leaving)
-        run.newcomers.save(list({person.name: person for person in (*leaving, *returning)}.values()), people.values())
+        for name in leaving | returning:
+            for person in run.person(name, people):
+                person.excluded = name in leaving
+        run.save(leaving | returning, people)
 
 
-def describe_people(campaign: Campaign) -> tuple[People, Floats]:
-    """Also returns the predictions by which people are compared, a row for each of the campaign's `names`.
+def describe_people(campaign: Campaign) -> People:
+    return all_questions({question.panel.question: describe_question(question)[0] for question in campaign.questions})
+
+
+def all_questions(described: dict[str, People]) -> People:
+    """Returns the only one as it is, or else adds up each person's counts and flags."""
+    first, *others = described.values()
+    totals = {}
+    for name, person in first.annotators.items():
+        parts = [own.annotators[name] for own in described.values()]
+        labels, awaited, corrections = np.sum([(one.labels, one.awaited, one.corrections) for one in parts], 0).tolist()
+        flags = tuple(flag for flag in FLAGS if any(flag in one.flags for one in parts))
+        totals[name] = PersonSummary(labels, awaited, corrections, person.excluded, flags)
+    return People(totals, described) if others else first
+
+
+def describe_question(question: QuestionState) -> tuple[People, Floats]:
+    """Also returns the predictions by which people are compared, a row for each of the question's `names`.
 
     The excluded are in this fit too, so that what is said of them stays the same.
     """
-    names, classes, ratings = campaign.names, campaign.panel.task.classes, campaign.panel.task.ratings
-    facts: dict[str, dict[str, Any]] = {name: {} for name in sorted({*names, *campaign.people})}
-    for name, person in campaign.people.items():
+    names, classes, ratings = question.names, question.panel.task.classes, question.panel.task.ratings
+    facts: dict[str, dict[str, Any]] = {name: {} for name in sorted({*names, *question.people})}
+    for name, person in question.people.items():
         facts[name] |= _bookkeeping(person)
     views = np.zeros((0, 0))
-    if len(campaign.all_data.labels):
-        (team, answers), ledger = fit_with_answers(campaign.all_data), campaign.all_ledger.sort_values("order")
-        reference = _reference(campaign, team)
+    if len(question.all_data.labels):
+        (team, answers), ledger = fit_with_answers(question.all_data), question.all_ledger.sort_values("order")
+        reference = _reference(question, team)
         opinions = np.array([team.posterior(number).probabilities(reference) for number in range(len(names))])
         entered = with_slips(opinions, 1 / len(classes), team.slip_rates[:, None, None])
         rates, views = entered.mean(axis=1), entered.reshape(len(names), -1)
         closest = _nearest(views)
-        rows_of = {name: own for name, own in ledger.groupby("annotator", sort=False)}
-        for number, name in enumerate(names):
-            own, unordered = answers[rows_of[name].index.to_numpy()], int((rows_of[name]["round"] == 0).sum())
+        for whose, rows in ledger.groupby("annotator", sort=False):
+            number = question.number_of[name := str(whose)]
+            own, unordered = answers[rows.index.to_numpy()], int((rows["round"] == 0).sum())
             of_class = 1 if len(classes) == 2 else int(np.abs(rates[number] - rates.mean(axis=0)).argmax())
             worth = np.array(ratings) if ratings else np.eye(len(classes))[of_class]
             facts[name] |= {
@@ -167,10 +203,10 @@ def _bookkeeping(person: Person) -> dict[str, Any]:
     }
 
 
-def _reference(campaign: Campaign, team: Team) -> Design:
-    texts = campaign.run.model.reference.located
+def _reference(question: QuestionState, team: Team) -> Design:
+    texts = question.model.reference.located
     texts = texts[:: 1 + len(texts) * team.link.classes // _MOST_NUMBERS_COMPARED]
-    return team.design(texts.coordinates, texts.keys)
+    return team.design_of(texts)
 
 
 def _nearest(views: Floats) -> list[int]:

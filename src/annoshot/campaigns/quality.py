@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from annoshot.campaigns.state import Campaign
+from annoshot.campaigns.state import Campaign, QuestionState
 from annoshot.core.arrays import Floats
 from annoshot.core.seeds import random_stream
 from annoshot.onboarding.handing_out import keys_had
-from annoshot.runs.people import Person
 from annoshot.samplers.allocation import Knowledge, Member, allocate
 from annoshot.scoring.bootstrap import Resampler
 from annoshot.scoring.intervals import Interval
 from annoshot.team.holding_out import predict_held_out
 from annoshot.team.model import Team
+from annoshot.team.posterior import Posterior
 
 FEWEST_CHECKS = 20
 STEP, WORTHWHILE_GAIN = 100, 0.001  # Labels, and what they must take off the log loss
@@ -40,25 +40,25 @@ class Quality:
     of_checks: bool
 
 
-def fair_labels(campaign: Campaign) -> tuple[NDArray[np.bool_], bool]:
+def fair_labels(question: QuestionState) -> tuple[NDArray[np.bool_], bool]:
     """Returns which labels are fit to measure quality, and whether those are checks."""
-    unseen, ledger = ~campaign.data.labels.trained_on, campaign.ledger
+    unseen, ledger = ~question.data.labels.trained_on, question.ledger
     checks, unchosen = (unseen & column.to_numpy() for column in (ledger["is_check"], ~ledger["is_chosen"]))
     return (checks, True) if checks.sum() >= FEWEST_CHECKS or unchosen.sum() < FEWEST_CHECKS else (unchosen, False)
 
 
-def measure_quality(campaign: Campaign) -> Quality:
+def measure_quality(question: QuestionState) -> Quality:
     """Replays the labels in the order in which they came, and scores the same ones at every point."""
-    data, task, earlier = campaign.data, campaign.panel.task, campaign.panel.earlier_curve
+    data, task, earlier = question.data, question.panel.task, question.panel.earlier_curve
     curve = pd.DataFrame(earlier, columns=CURVE_COLUMNS, dtype=float)
-    fair, of_checks = fair_labels(campaign)
+    fair, of_checks = fair_labels(question)
     if fair.sum() < FEWEST_CHECKS:
         return Quality(curve, pd.DataFrame(), of_checks)
-    reference, fold = campaign.run.model.reference.located, data.labels.key % _FOLDS
+    reference, fold = question.model.reference.located, data.labels.key % _FOLDS
     folds = [
         fair & (fold == number) for number in np.unique(fold[fair])[: math.ceil(_FOLDS * _ENOUGH_CHECKS / fair.sum())]
     ]
-    place = campaign.ledger["order"].to_numpy().argsort().argsort()
+    place = question.ledger["order"].to_numpy().argsort().argsort()
     first = max(min(len(place), _FIRST_POINT), place[data.labels.trained_on].max(initial=-1) + 1, len(place) // 32)
     counts = np.unique(np.geomspace(first, len(place), _POINTS).round().astype(int))
     predictions = pd.concat(
@@ -77,26 +77,33 @@ def measure_quality(campaign: Campaign) -> Quality:
     last = predictions[predictions["group"] == counts[-1]].reset_index(drop=True)
     return Quality(
         pd.DataFrame([*curve.to_numpy(), *rows], columns=CURVE_COLUMNS, dtype=float),
-        last.assign(annotator=np.array(campaign.names, object)[last["annotator"]]),
+        last.assign(annotator=np.array(question.names, object)[last["annotator"]]),
         of_checks,
     )
 
 
-def forecast(campaign: Campaign, team: Team, labels: int) -> Floats:
-    """Returns how far the log loss should have fallen after each of the next labels, if `plan` chose them.
+def forecast(campaign: Campaign, labels: int) -> Floats:
+    """Returns how far each question's log loss should have fallen after each of its next labels, if `plan` chose them.
 
-    It ends early if the team would have labelled everything.
+    The shape is (questions, labels). It ends early if the team would have labelled everything.
     """
-    run, members = campaign.run, []
-    for number, name in enumerate(campaign.names):
-        if name not in campaign.excluded:
-            answered = campaign.people[name].answered if name in campaign.people else []
-            members.append(Member(team.posterior(number), keys_had(run, Person(name, "", answered))))
-    pool = campaign.texts[1]
-    pool = pool[np.unique(pool.keys, return_index=True)[1]]
-    knowledge = Knowledge(lambda texts: team.design(texts.coordinates, texts.keys), pool, team.shared)
-    gains = allocate(knowledge, pool, members, labels, random_stream(run.panel.seed, "forecast")).gain
-    return gains.cumsum()
+    run, teams = campaign.run, [question.data.fit() for question in campaign.questions]
+    members, knowledge = [], []
+    for name in campaign.counted:
+        posteriors = [_belief(question, team, name) for question, team in zip(campaign.questions, teams, strict=True)]
+        members.append(Member(posteriors, keys_had(run, name, campaign.people, awaited=False)))
+    for question, team in zip(campaign.questions, teams, strict=True):
+        pool = question.items[np.unique(question.items.keys, return_index=True)[1]]
+        knowledge.append(Knowledge(team.design_of, pool, pool, team.shared))
+    return allocate(knowledge, members, labels, random_stream(run.panel.seed, "forecast")).gain.cumsum(axis=0).T
+
+
+def _belief(question: QuestionState, team: Team, name: str) -> Posterior:
+    if name in question.number_of:
+        return team.posterior(question.number_of[name])
+    return team.population.prior(
+        question.panel.traits.memberships([name], {name: question.campaign.traits_of(name)})[0]
+    )
 
 
 def labels_worth_buying(gains: Floats) -> int | None:

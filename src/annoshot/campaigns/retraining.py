@@ -54,13 +54,11 @@ def retrain_encoder(run: TrainedRun, overrides: Overrides) -> Verdict | None:
         if attempt.verdict:
             say(f"These settings have been tried on these labels already. {attempt.verdict}")
             return attempt.verdict
-        task, corpus = run.panel.task, attempt.corpus()
-        annotations = replace(
-            Annotations.from_frame(corpus, task.classes),
-            ratings=task.ratings,
-            layout=run.panel.layout,
-            traits=run.panel.traits,
-        )
+        first, several = run.asked[0], run.asked if len(run.asked) > 1 else []
+        annotations = Annotations.from_frame(attempt.corpus(), first.classes, questions=several)
+        annotations = replace(annotations, layout=first.layout, traits=run.panel.traits)
+        if not several:
+            annotations = replace(annotations, ratings=first.ratings, question=first.name)
         results = run_training(replace(settings, out=str(attempt.folder)), annotations, show_scores=False)
         if not is_first_rank() or not results.metrics["finished"]:
             return None
@@ -104,8 +102,8 @@ def _attempt(run: TrainedRun, settings: Settings) -> Attempt:
         if same and not same[-1].verdict:
             return same[-1]
         campaign = Campaign(run, people)
-        counted = campaign.ledger[["annotator", "key", "label"]].sort_values(["annotator", "key"])
-        labels = _digest(counted.to_csv(index=False))
+        counted = (question.ledger[["annotator", "key", "label"]] for question in campaign.questions)
+        labels = _digest("".join(own.sort_values(["annotator", "key"]).to_csv(index=False) for own in counted))
         if same and same[-1].labels == labels and same[-1].verdict:
             was_replaced_since = same[-1].verdict.kept and same[-1].folder != run.encoder_folder
             if not was_replaced_since:
@@ -119,17 +117,23 @@ def _digest(content: object) -> str:
 
 def _corpus(campaign: Campaign) -> pd.DataFrame:
     """Returns a row a label. The split `test` is for the verdict, so the present encoder has not seen it either."""
-    campaign.require_texts()
-    labels, ledger, judged = campaign.data.labels, campaign.ledger, campaign.validation_ledger
-    draws = ledger["key"].to_numpy() % 10_000 / 10_000
-    is_unseen, (fair, of_checks) = ~np.isin(labels.key, labels.key[labels.trained_on]), fair_labels(campaign)
-    is_test = is_unseen & fair & of_checks
+    campaign.require_labels_and_texts()
+    ledgers, validation = [], []
+    for number, question in enumerate(campaign.questions):
+        fair, of_checks = fair_labels(question)
+        trained_on = question.data.labels.trained_on
+        ledgers.append(question.ledger.assign(question=number, is_fair=fair & of_checks, trained_on=trained_on))
+        validation.append(question.validation_ledger.assign(question=number))
+    ledger, judged = pd.concat(ledgers), pd.concat(validation)
+    keys = ledger["key"].to_numpy()
+    draws, is_unseen = keys % 10_000 / 10_000, ~np.isin(keys, keys[ledger["trained_on"]])
+    is_test = is_unseen & ledger["is_fair"].to_numpy()
     if is_test.sum() + len(judged) < 2 * FEWEST_HELD_OUT:
         is_test |= is_unseen & (draws < _SHARE_TO_JUDGE_BY)
     splits = np.full(len(ledger), "train", object)
     most = int(np.clip(_SHARE_TO_JUDGE_BY * ledger["key"].nunique(), 2 * FEWEST_HELD_OUT, _MOST_TEXTS_HELD_OUT))
     for split, is_in in {"val": draws >= 1 - _SHARE_FOR_VALIDATION, "test": is_test}.items():
-        splits[np.isin(labels.key, np.unique(labels.key[is_in])[:most])] = split
+        splits[np.isin(keys, np.unique(keys[is_in])[:most])] = split
     rows = pd.concat([judged.assign(split="test"), ledger.assign(split=splits)], ignore_index=True)
     rows.loc[rows["key"].isin(judged["key"]), "split"] = "test"
     sizes = rows["split"].value_counts().reindex(["train", "val", "test"], fill_value=0)
@@ -138,5 +142,10 @@ def _corpus(campaign: Campaign) -> pd.DataFrame:
             f"Too few labels to tell whether a new encoder is better: {sizes['test']} can be held out, and that takes "
             f"{FEWEST_HELD_OUT}. Collect more first, on texts that the present encoder was not tuned on."
         )
-    rows = rows.drop_duplicates(["annotator", "key"], keep="last").assign(item_id=rows["key"].astype(str))
-    return rows.assign(text=rows["key"].map(campaign.text_of))[["item_id", "text", "annotator", "label", "split"]]
+    answered = rows[rows["split"] != "test"].groupby("question")["split"].nunique()
+    if short := [own.name for number, own in enumerate(campaign.run.asked) if answered.get(number, 0) < 2]:
+        raise InputError(f"Too few labels for {listing(short)} to train and to validate on. Collect more first.")
+    rows = rows.drop_duplicates(["annotator", "key", "question"], keep="last").assign(item_id=rows["key"].astype(str))
+    return rows.assign(text=rows["key"].map(campaign.text_of))[
+        ["item_id", "text", "annotator", "question", "label", "split"]
+    ]

@@ -13,7 +13,7 @@ from annoshot.core.files import write_text
 # Text that a spreadsheet would run, also behind apostrophes so that guarding can be undone.
 _FORMULA = r"'*(?:[=@\t\r]|[+-](?!\d+\Z))"
 _UNGUARDED, _GUARDED = re.compile(_FORMULA), re.compile(f"'{_FORMULA}")
-_TEXT_COLUMNS = ("item_id", "annotator", "text")
+_TEXT_COLUMNS = ("item_id", "annotator", "text", "question")
 
 
 def guard(cell: str) -> str:
@@ -45,12 +45,19 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 def read_csv(path: Path) -> pd.DataFrame:
     """Reads what `write_csv` wrote."""
-    header = pd.read_csv(path, nrows=0).columns
-    named_classes = ("label", "prediction") if any(name.startswith("probability_") for name in header) else ()
-    texts = header.intersection([*_TEXT_COLUMNS, *named_classes])
-    table = pd.read_csv(path, dtype=str, na_filter=False)
+    return typed(read_cells(path))
+
+
+def read_cells(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, dtype=str, na_filter=False)
+
+
+def typed(cells: pd.DataFrame) -> pd.DataFrame:
+    """Returns the numbers among these cells as numbers, and the texts unguarded."""
+    named_classes = ("label", "prediction") if any(name.startswith("probability_") for name in cells.columns) else ()
+    texts = cells.columns.intersection([*_TEXT_COLUMNS, *named_classes])
     # Python's own float parsing is exact, which that of pandas' reader is not in every version.
-    return pd.DataFrame({name: own.map(unguard) if name in texts else _numbers(own) for name, own in table.items()})
+    return pd.DataFrame({name: own.map(unguard) if name in texts else _numbers(own) for name, own in cells.items()})
 
 
 def _numbers(column: "pd.Series[str]") -> "pd.Series[Any]":

@@ -1,5 +1,7 @@
-"""How a run's processes stop: on a signal, and when the process that started them is gone."""
+"""How a run's processes start, and stop: on a signal, and when the process that started them is gone."""
 
+import atexit
+import gc
 import os
 import signal
 import threading
@@ -13,6 +15,12 @@ from annoshot.core.errors import Interrupted
 
 STOP_SIGNALS = [signal.Signals[name] for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
 _FIRST_RANK = "ANNOSHOT_FIRST_RANK_PID"
+
+
+def collect_garbage_sparingly() -> None:
+    """For our own processes. Full collections over torch's million objects take a third of starting and ending."""
+    gc.set_threshold(*gc.get_threshold()[:2], 10_000)
+    atexit.register(gc.freeze)
 
 
 def handle_stop_signals(handler: Any) -> dict[signal.Signals, Any]:
@@ -54,6 +62,7 @@ def supervised() -> Iterator[None]:
 
 def follow_parent(parent: int) -> None:
     """Makes a worker leave signals to the process that started it, and end when that is gone."""
+    collect_garbage_sparingly()
     handle_stop_signals(signal.SIG_IGN)
     threading.Thread(target=_exit_with, args=(parent, threading.Event()), daemon=True).start()
 

@@ -1,5 +1,6 @@
 """The classes of a task, and going from their probabilities to a prediction without reading a label."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,8 +78,25 @@ class Task:
         columns = self._class_columns(table)
         return table.assign(**{name: pd.Index(self.classes).get_indexer(pd.Index(table[name])) for name in columns})
 
+    def own_columns(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Returns one question's rows of a table from `with_questions`, with the columns that it gave."""
+        others = ["question", *probability_columns(table)]
+        each = [] if self.binary or "probability" not in table else [_OF_CLASS + name for name in self.classes]
+        return table[[*(name for name in table.columns if name not in others), *each]].reset_index(drop=True)
+
     def _class_columns(self, table: pd.DataFrame) -> list[str]:
         return [name for name in ("label", "prediction") if name in table and not self.binary]
+
+
+def with_questions(tables: Mapping[str, pd.DataFrame], after: str = "annotator") -> pd.DataFrame:
+    """Returns the only table as it is, or all of them with a column `question`. Each keeps its index."""
+    if len(tables) == 1:
+        return next(iter(tables.values()))
+    mixed = {"label", "prediction"} if any(map(probability_columns, tables.values())) else set()
+    joined = pd.concat([table.astype(dict.fromkeys(mixed & {*table.columns}, str)) for table in tables.values()])
+    names = np.repeat(np.array(list(tables), object), list(map(len, tables.values())))
+    joined.insert(list(joined.columns).index(after) + 1, "question", names)
+    return joined
 
 
 def probability_columns(table: pd.DataFrame) -> list[str]:

@@ -13,7 +13,7 @@ import pandas as pd
 from annoshot.core.arrays import Indices, count_pairs
 from annoshot.core.errors import InputError, listing
 from annoshot.core.texts import canonical
-from annoshot.corpus.layout import Layout
+from annoshot.corpus.layout import Layout, Question, check_questions
 from annoshot.corpus.splits import SPLITS, draw_splits, separate_splits
 from annoshot.corpus.traits import Traits
 
@@ -32,9 +32,9 @@ class Annotations:
     Attributes:
         items: Columns `id`, `text` and `split`.
         labels: One row per label. `item`, `annotator` and `label` are positions in `items`,
-            `annotators` and `classes`.
+            `annotators` and `classes`. With several questions, `question` is one in `questions`.
         annotators: Their names.
-        classes: Their names. With two classes, the second is the positive one.
+        classes: Their names. With two classes, the second is the positive one. Empty with several questions.
         public_names: Whether the annotators' names are those of a public release.
         notes: What was repaired or left out while reading, with counts.
         ratings: Each class's value, ascending, if the labels are ordinal. Otherwise empty.
@@ -43,6 +43,8 @@ class Annotations:
         drawn_splits: Those of `val` and `test` that the data did not give, and that `split_seed` drew.
         traits: What is known about the annotators, and about any who are yet to come.
         copies: The labels that were left out because a later split has their text, as rows for `from_frame`.
+        questions: Empty, unless there are several. `by_question` has the corpus of each.
+        question: The name of the only one, if it has any.
     """
 
     items: pd.DataFrame
@@ -58,6 +60,8 @@ class Annotations:
     split_seed: int = 0
     traits: Traits = Traits()
     copies: pd.DataFrame | None = None
+    questions: tuple[Question, ...] = ()
+    question: str = ""
 
     @classmethod
     def from_frame(
@@ -67,6 +71,7 @@ class Annotations:
         split_seed: int = 0,
         released_names: Collection[str] = (),
         where: Callable[[Any], str] = "Row {}".format,
+        questions: Sequence[Question] = (),
     ) -> "Annotations":
         """Builds a corpus from one row per label. The order of the rows does not matter.
 
@@ -77,17 +82,20 @@ class Annotations:
             split_seed: Seeds the 80/10/10 split by text when there is no `split` column.
             released_names: Annotator names that are public already.
             where: Names a row in an error, given its index.
+            questions: Several, in place of `classes`. The column `question` then holds a position among them.
         """
-        _check_rows(rows, len(classes), where)
+        check_questions(len(questions))
+        _check_rows(rows, [len(question.classes) for question in questions] or [len(classes)], where)
+        asked = ["question"] if questions else []
         rows = rows.assign(**{name: _as_text(rows[name]) for name in ("item_id", "text", "annotator")})
         given = rows[rows["label"].notna()]
-        kept = given.drop_duplicates(["item_id", "annotator"], keep="last")
+        kept = given.drop_duplicates(["item_id", "annotator", *asked], keep="last")
         if kept.empty:
             raise InputError("The data holds no labels.")
         check_limits(len(kept), kept["annotator"].nunique())
         items, moved = _item_table(given, split_seed, where)
         repeats = len(given) - len(kept)
-        changes = repeats and len(given.drop_duplicates(["item_id", "annotator", "label"])) - len(kept)
+        changes = repeats and len(given.drop_duplicates(["item_id", "annotator", *asked, "label"])) - len(kept)
         copied, copies = items.pop("is_copy"), None
         if copied.any():
             later_split = kept["item_id"].astype(str).map(items[copied].set_index("id")["split"])
@@ -96,11 +104,11 @@ class Annotations:
         annotators = tuple(sorted(kept["annotator"].unique(), key=_natural_order))
         labels = pd.DataFrame(
             {
-                "item": pd.Index(items["id"]).get_indexer(pd.Index(kept["item_id"])),
-                "annotator": pd.Index(annotators).get_indexer(pd.Index(kept["annotator"])),
-                "label": kept["label"].to_numpy(np.int64),
+                "item": _positions(items["id"], kept["item_id"]),
+                "annotator": _positions(annotators, kept["annotator"]),
+                **{name: kept[name].to_numpy(np.int64) for name in (*asked, "label")},
             }
-        ).sort_values(["item", "annotator"], ignore_index=True)
+        ).sort_values([*asked, "item", "annotator"], ignore_index=True)
         counts = {
             "Rows without a label, left out": len(rows) - len(given),
             f"Labels that the same annotator gave again, of which the last counts ({changes:,} differ)": repeats,
@@ -110,8 +118,28 @@ class Annotations:
         }
         notes = tuple(f"{what}: {count:,}" for what, count in counts.items() if count)
         public, drawn = set(annotators) <= set(released_names), () if "split" in rows else ("val", "test")
-        corpus = cls(items, labels, annotators, tuple(classes), public, notes)
-        return replace(corpus, drawn_splits=drawn, split_seed=split_seed, copies=copies)
+        corpus = cls(items, labels, annotators, () if questions else tuple(classes), public, notes)
+        return replace(corpus, drawn_splits=drawn, split_seed=split_seed, copies=copies, questions=tuple(questions))
+
+    @cached_property
+    def by_question(self) -> "tuple[Annotations, ...]":
+        """A corpus for each question. All have the same items and annotators, whoever skipped one."""
+        if not self.questions:
+            return (self,)
+        starts = self.labels["question"].searchsorted(np.arange(len(self.questions) + 1)).tolist()
+        labels = self.labels.drop(columns="question")
+        return tuple(
+            replace(
+                self,
+                labels=labels[start:end].reset_index(drop=True),
+                classes=question.classes,
+                ratings=question.ratings,
+                layout=question.layout,
+                questions=(),
+                question=question.name,
+            )
+            for question, start, end in zip(self.questions, starts, starts[1:], strict=False)
+        )
 
     def items_in(self, *splits: str) -> Indices:
         """Returns the positions of the items in these splits."""
@@ -131,7 +159,8 @@ class Annotations:
     @cached_property
     def fingerprint(self) -> str:
         """A digest that changes with any id, text, split, name or label."""
-        digest = hashlib.sha256(repr((self.annotators, self.classes, *self.ratings)).encode())
+        asked = [(question.name, question.classes, question.ratings) for question in self.questions]
+        digest = hashlib.sha256(repr((self.annotators, self.classes, *self.ratings, *asked)).encode())
         digest.update(repr(self.items.to_numpy().tolist()).encode())
         digest.update(self.labels.to_numpy("<i8").tobytes())
         return digest.hexdigest()[:16]
@@ -150,15 +179,26 @@ def _as_text(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return column if coded else column.astype(str)
 
 
-def _check_rows(rows: pd.DataFrame, class_count: int, where: Callable[[Any], str]) -> None:
-    if missing := [name for name in ("item_id", "text", "annotator", "label") if name not in rows]:
+def _positions(names: "Sequence[str] | pd.Series[str]", column: "pd.Series[Any]") -> Indices:
+    codes, distinct = pd.factorize(column)
+    return pd.Index(names).get_indexer(pd.Index(np.asarray(distinct)))[codes]
+
+
+def _check_rows(rows: pd.DataFrame, class_counts: list[int], where: Callable[[Any], str]) -> None:
+    needed = ["item_id", "text", "annotator", "label", *(["question"] if len(class_counts) > 1 else [])]
+    if missing := [name for name in needed if name not in rows]:
         raise InputError(f"The table lacks {listing(missing)}. It has {listing(map(str, rows.columns))}.")
     for column in ("item_id", "text", "annotator"):
         if rows[column].isna().any():
             raise InputError(f"{where(rows.index[rows[column].isna()][0])} has no {column}.")
-    labels = rows["label"].dropna()
-    if len(odd := labels[~labels.isin([*range(class_count), False, True])]):
-        raise InputError(f"A label must be a class index from 0 to {class_count - 1}, not {odd.tolist()[0]!r}.")
+    question = rows["question"] if "question" in needed else pd.Series(0, rows.index)
+    if len(odd := question[~question.isin(range(len(class_counts)))]):
+        raise InputError(f"A question must be a position from 0 to {len(class_counts) - 1}, not {odd.tolist()[0]!r}.")
+    limits = np.take(class_counts, question.to_numpy(np.int64))
+    for count in set(class_counts):
+        labels = rows["label"][limits == count].dropna()
+        if len(odd := labels[~labels.isin([*range(count), False, True])]):
+            raise InputError(f"A label must be a class index from 0 to {count - 1}, not {odd.tolist()[0]!r}.")
     if "split" in rows and len(odd := rows["split"][~rows["split"].isin(SPLITS)]):
         raise InputError(f"A split must be one of {listing(SPLITS)}, not {odd.tolist()[0]!r}.")
 

@@ -1,7 +1,7 @@
 """HS-Brexit (Akhtar et al. 2021), in the layout of LeWiDi 2023."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from annoshot.corpus.annotations import Annotations
 from annoshot.corpus.formats.exports import MalformedEntry, pair_labels
 from annoshot.corpus.formats.files import reading
 from annoshot.corpus.labels import yes_or_no
-from annoshot.corpus.releases import Release, find_folders
+from annoshot.corpus.releases import Release, find_folders, yes_or_no_corpus
 from annoshot.corpus.traits import Traits
 
 TASKS = ("hate", "offensive", "aggressive")
@@ -32,23 +32,23 @@ GROUPS = {f"Ann{number}": "target group" if number <= 3 else "control group" for
 _SPLIT_OF_PART = {"train": "train", "dev": "val", "test": "test"}
 
 
-def check_task(task: str) -> None:
+def check_tasks(tasks: Sequence[str]) -> None:
     """Refuses a task that the release does not have."""
-    if task not in TASKS:
-        raise InputError(f"HS-Brexit has no data.task {task!r}. {suggest(task, TASKS)}")
+    if unknown := [task for task in tasks if task not in TASKS]:
+        raise InputError(f"HS-Brexit has no data.task {unknown[0]!r}. {suggest(unknown[0], TASKS)}")
 
 
-def read_brexit(path: str | Path, task: str = "hate") -> Annotations:
-    """Reads the three JSON files in or below `path`, with their published splits."""
-    check_task(task)
+def read_brexit(path: str | Path, task: str | Sequence[str] = "hate") -> Annotations:
+    """Reads the three JSON files in or below `path`, with their published splits. Several tasks are questions."""
+    check_tasks(tasks := [task] if isinstance(task, str) else task)
     folders = sorted({file.parent for file in find_folders(path, "HS-Brexit_*.json")})
     if not folders:
         raise InputError(f"Found none of {listing(RELEASE.checksums)} in or below data.path {path}.")
     if len(folders) > 1:
         raise InputError(f"HS-Brexit is in {listing(map(str, folders))}. Set data.path to one of them.")
-    rows = [row for part in _SPLIT_OF_PART for row in _read_part(folders[0], part, task)]
-    frame = pd.DataFrame(rows, columns=["item_id", "text", "split", "annotator", "label"])
-    read = Annotations.from_frame(frame, classes=(f"not {task}", task), released_names=GROUPS)
+    rows = {task: [row for part in _SPLIT_OF_PART for row in _read_part(folders[0], part, task)] for task in tasks}
+    columns = ["item_id", "text", "split", "annotator", "label"]
+    read = yes_or_no_corpus({task: pd.DataFrame(own, columns=columns) for task, own in rows.items()}, GROUPS)
     return replace(read, traits=Traits.of({"group": GROUPS})) if read.public_names else read
 
 

@@ -1,7 +1,6 @@
 """Reading whichever corpus the `data.*` settings name."""
 
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import pandas as pd
 
@@ -10,11 +9,12 @@ from annoshot.corpus import brexit, mfsc
 from annoshot.corpus.annotations import Annotations
 from annoshot.corpus.custom import read_own_labels
 from annoshot.corpus.demo import simulate_demo
+from annoshot.corpus.formats.folders import named_paths, split_files, table_files
 from annoshot.corpus.formats.people import read_traits_file, traits_file
-from annoshot.corpus.formats.sources import split_files
 from annoshot.corpus.remarks import describe_classes, describe_splits, remarks
 from annoshot.corpus.traits import Traits
 from annoshot.settings import DataSettings
+from annoshot.settings.lists import split_list
 
 
 def read_corpus(data: DataSettings, frame: pd.DataFrame | Annotations | None = None) -> Annotations:
@@ -42,15 +42,15 @@ def _read_labels(data: DataSettings, frame: pd.DataFrame | None) -> Annotations:
         raise InputError(f"annotations must be a DataFrame, not a {type(frame).__name__}. A file goes in data.path.")
     if frame is None and data.corpus != "custom":
         return _read_known(data)
-    path = Path(data.path or "").expanduser()
+    paths = named_paths(data.path or "")
     if frame is None and not data.path:
         raise InputError("Name your labels, as in: annoshot train custom data.path=labels.csv")
-    if frame is None and path.is_dir() and not split_files(path) and mfsc.is_in(path):
+    if frame is None and paths[0].is_dir() and not split_files(table_files(paths[0])) and mfsc.is_in(paths[0]):
         known = _read_known(replace(data, corpus="mfsc"))
         return replace(known, notes=(*known.notes, *remarks(known)))
     if data.task:
         raise InputError("data.task is for HS-Brexit and MFSC. Choose among your own columns with data.label_column.")
-    return read_own_labels(path if frame is None else frame, data)
+    return read_own_labels(paths if frame is None else frame, data)
 
 
 def _read_known(data: DataSettings) -> Annotations:
@@ -62,12 +62,14 @@ def _read_known(data: DataSettings) -> Annotations:
             f"The layout of {data.corpus} is fixed, so it takes no {listing(changed)}. "
             "For a table of your own: annoshot train custom data.path=FILE"
         )
+    tasks = list(dict.fromkeys(split_list("data.task", data.task or "")))
     if data.corpus == "brexit":
-        brexit.check_task(task := data.task or "hate")
-        return _described(brexit.read_brexit(data.path or brexit.RELEASE.fetch(data.mirror), task), "HS-Brexit")
+        brexit.check_tasks(tasks)
+        return _described(
+            brexit.read_brexit(data.path or brexit.RELEASE.fetch(data.mirror), tasks or "hate"), "HS-Brexit"
+        )
     if data.corpus == "mfsc":
-        folder = data.path or mfsc.release(data.task or "Moral").fetch(data.mirror)
-        return _described(mfsc.read_mfsc(folder, data.task), "MFSC")
+        return _described(mfsc.read_mfsc(data.path or mfsc.release(tasks).fetch(data.mirror), tasks), "MFSC")
     if data.path or data.task:
         raise InputError(
             "The demo generates its own corpus, so it takes no data.path or data.task. "
@@ -77,4 +79,4 @@ def _read_known(data: DataSettings) -> Annotations:
 
 
 def _described(known: Annotations, name: str) -> Annotations:
-    return replace(known, understood=(f"Corpus: {name}", describe_classes(known), describe_splits(known, name)))
+    return replace(known, understood=(f"Corpus: {name}", *describe_classes(known), describe_splits(known, name)))

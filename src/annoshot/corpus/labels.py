@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from annoshot.core.errors import InputError
 from annoshot.core.texts import canonical
 
+MAX_CLASSES = 101  # A slider from 0 to 100
 # These tables go by `label_key`.
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 YES_OR_NO = {**dict.fromkeys(("0", "no", "n", "false"), 0), **dict.fromkeys(("1", "yes", "y", "true"), 1)}

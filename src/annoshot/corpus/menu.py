@@ -1,17 +1,23 @@
 """What a person may enter as a label once the classes are fixed, and what it then means."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from annoshot.core.errors import InputError, listing
 from annoshot.corpus.labels import MISSING, YES_OR_NO, is_number, label_key
-from annoshot.corpus.layout import Layout
+from annoshot.corpus.layout import Layout, Question
 
 Meanings = dict[str, int | None]
 
 
-def menu(layout: Layout, classes: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns the answers to offer. None of them can be mistaken for another of the corpus's labels."""
-    return ("yes", "no") if _are_clear(("no", "yes"), layout, classes) else classes
+def menu(question: Question, among_others: bool = False) -> tuple[str, ...]:
+    """Returns the answers to offer. None of them can be mistaken for another of the corpus's labels.
+
+    No sentence says what yes means for a question `among_others`, so classes with names of their own go by those.
+    """
+    classes = question.classes
+    if among_others and not all(_key(name) in YES_OR_NO for name in classes):
+        return classes
+    return ("yes", "no") if _are_clear(("no", "yes"), question.layout, classes) else classes
 
 
 def instruction(layout: Layout, classes: tuple[str, ...]) -> str:
@@ -21,6 +27,17 @@ def instruction(layout: Layout, classes: tuple[str, ...]) -> str:
     if not _are_clear(("0", "1"), layout, classes):
         return f"Label each yes ({classes[1]}) or no ({classes[0]})."
     return f"Label each 1 or yes ({classes[1]}), or 0 or no ({classes[0]})."
+
+
+def instructions(asked: Sequence[Question]) -> str:
+    """Returns the `instruction` of a lone question, or the answers to each of several."""
+    if len(asked) == 1:
+        return instruction(asked[0].layout, asked[0].classes)
+    names: dict[tuple[str, ...], list[str]] = {}
+    for question in asked:
+        names.setdefault(menu(question, among_others=True), []).append(question.name)
+    each = (f"{listing(own)} with one of {listing(answers, most=101)}" for answers, own in names.items())
+    return f"Answer {'; '.join(each)}."
 
 
 def read_choices(

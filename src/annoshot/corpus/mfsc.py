@@ -1,6 +1,7 @@
 """The Moral Foundations Subjective Corpus (Golazizian et al. 2024), in its release's layout."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,17 @@ from annoshot.corpus.annotations import Annotations
 from annoshot.corpus.formats.sources import read_table
 from annoshot.corpus.formats.table import first_row
 from annoshot.corpus.labels import yes_or_no
-from annoshot.corpus.releases import Release, find_folders
+from annoshot.corpus.releases import Release, find_folders, yes_or_no_corpus
 from annoshot.corpus.splits import SPLITS
 
 _RELEASED_NAMES = [str(number) for number in range(24)]
 
 
-def release(task: str) -> Release:
+def release(tasks: Sequence[str] = ()) -> Release:
     """Returns the files of the one label that the release has for each annotator. They are pinned by commit alone."""
-    if task.casefold() != "moral":
+    if others := [task for task in tasks if task.casefold() != "moral"]:
         raise InputError(
-            f"MFSC's release has labels for Moral only, not for data.task {task!r}. "
+            f"MFSC's release has labels for Moral only, not for data.task {others[0]!r}. "
             "Leave it unset, or set data.path to a copy that has such a folder."
         )
     return Release(
@@ -38,13 +39,19 @@ def is_in(path: Path) -> bool:
     return bool(find_folders(path, "annotators/*/train.csv") or path.name == "annotators")
 
 
-def read_mfsc(path: str | Path, task: str | None = None) -> Annotations:
+def read_mfsc(path: str | Path, task: str | Sequence[str] | None = None) -> Annotations:
     """Reads `TASK/annotators/NAME/{train,val,test}.csv` in or below `path`, with the published splits.
 
-    Without a task, it reads the only label's folder that is there, or else Moral.
+    Without a task, it reads the only label's folder that is there, or else Moral. Several are questions.
     """
-    folder = _annotators_folder(path, task)
-    task = folder.parent.name
+    tasks: Sequence[str | None] = [task] if isinstance(task, str) else task or [None]
+    tables = {folder.parent.name: _read_task(folder) for folder in (_annotators_folder(path, one) for one in tasks)}
+    annotations = yes_or_no_corpus(tables, _RELEASED_NAMES)
+    short = tuple(note for table in tables.values() for note in _short_files(table))
+    return dataclasses.replace(annotations, notes=annotations.notes + short)
+
+
+def _read_task(folder: Path) -> pd.DataFrame:
     # Folders such as 0,2,6 merge several annotators, and their train.csv holds test posts.
     annotators = [entry for entry in sorted(folder.glob("[!.]*")) if entry.is_dir() and "," not in entry.name]
     if not annotators:
@@ -53,11 +60,9 @@ def read_mfsc(path: str | Path, task: str | None = None) -> Annotations:
         (*row, split, annotator.name)
         for annotator in annotators
         for split in SPLITS
-        for row in _read_file(annotator / f"{split}.csv", task)
+        for row in _read_file(annotator / f"{split}.csv", folder.parent.name)
     ]
-    table = pd.DataFrame(rows, columns=["item_id", "text", "label", "split", "annotator"])
-    annotations = Annotations.from_frame(table, classes=(f"not {task}", task), released_names=_RELEASED_NAMES)
-    return dataclasses.replace(annotations, notes=annotations.notes + _short_files(table))
+    return pd.DataFrame(rows, columns=["item_id", "text", "label", "split", "annotator"])
 
 
 def _short_files(table: pd.DataFrame) -> tuple[str, ...]:

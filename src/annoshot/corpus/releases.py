@@ -1,12 +1,16 @@
 """Finding a corpus's files, on disk or by download."""
 
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pandas as pd
 import pooch
 
 from annoshot.core.errors import InputError, listing
+from annoshot.corpus.annotations import Annotations
+from annoshot.corpus.layout import Question
 
 _SEARCH_DEPTH = 3
 
@@ -53,3 +57,12 @@ def find_folders(path: str | Path, pattern: str) -> list[Path]:
         if matches := sorted(root.glob("*/" * depth + pattern)):
             return matches
     return []
+
+
+def yes_or_no_corpus(tables: Mapping[str, pd.DataFrame], released_names: Collection[str]) -> Annotations:
+    """Returns the corpus of one or more tasks, given each one's rows for `Annotations.from_frame`."""
+    asked = [Question(task, (f"not {task}", task)) for task in tables]
+    rows = pd.concat([table.assign(question=number) for number, table in enumerate(tables.values())], ignore_index=True)
+    several = asked if len(asked) > 1 else ()
+    read = Annotations.from_frame(rows, asked[0].classes, released_names=released_names, questions=several)
+    return read if several else replace(read, question=asked[0].name)

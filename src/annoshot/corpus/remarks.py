@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 
 from annoshot.core.arrays import count_pairs
 from annoshot.core.errors import listing
@@ -14,14 +15,22 @@ FEW_LABELS = 20
 _LONG_TEXT_CHARACTERS = 2_000  # About 512 tokens of English
 
 
-def describe_classes(annotations: Annotations) -> str:
-    """Returns a line on the classes, which names the setting that would change them."""
-    classes = annotations.classes
+def describe_classes(annotations: Annotations) -> list[str]:
+    """Returns a line on the classes, or one for each set of questions that have the same."""
+    if not annotations.questions:
+        return [f"Classes: {_classes(annotations.classes, annotations.ratings)}"]
+    alike: dict[str, list[str]] = {}
+    for question in annotations.questions:
+        alike.setdefault(_classes(question.classes, question.ratings, "QUESTION:"), []).append(question.name)
+    return [f"Questions: {listing(names)}: {classes}" for classes, names in alike.items()]
+
+
+def _classes(classes: tuple[str, ...], ratings: tuple[float, ...], whose: str = "") -> str:
     if len(classes) == 2:
-        return f"Classes: {classes[0]} and {classes[1]}; the positive one is {classes[1]}"
-    if annotations.ratings:
-        return f"Classes: ordinal, {' < '.join(classes)} (data.scale=nominal if they have no order)"
-    return f"Classes: nominal, {listing(classes)} (data.scale=ordinal if they have an order)"
+        return f"{classes[0]} and {classes[1]}; the positive one is {classes[1]}"
+    if ratings:
+        return f"ordinal, {' < '.join(classes)} (data.scale={whose}nominal if they have no order)"
+    return f"nominal, {listing(classes)} (data.scale={whose}ordinal if they have an order)"
 
 
 def describe_splits(annotations: Annotations, origin: str) -> str:
@@ -39,10 +48,10 @@ def remarks(annotations: Annotations) -> list[str]:
 
 
 def _unusual_items(annotations: Annotations) -> dict[str, int]:
-    labels, texts = annotations.labels, annotations.items["text"].tolist()
+    texts = annotations.items["text"].tolist()
     copied = sum(count > 1 for count in Counter(map(canonical, texts)).values())
     long = sum(len(text) > _LONG_TEXT_CHARACTERS for text in texts)
-    unanimous = len(labels) > len(texts) == len(labels.drop_duplicates(["item", "label"]))
+    unanimous = all(_is_unanimous(own.labels) for own in annotations.by_question)
     empty = [split for split in SPLITS if not len(annotations.items_in(split))]
     return {
         "Texts that stand under several ids, kept as separate items of one split": copied,
@@ -52,15 +61,22 @@ def _unusual_items(annotations: Annotations) -> dict[str, int]:
     }
 
 
+def _is_unanimous(labels: pd.DataFrame) -> bool:
+    return len(labels) > labels["item"].nunique() == len(labels.drop_duplicates(["item", "label"]))
+
+
 def _unusual_annotators(annotations: Annotations) -> dict[str, int]:
-    labels, names = annotations.labels, np.array(annotations.annotators, dtype=object)
-    shape = len(names), len(annotations.classes)
-    given = count_pairs(labels["annotator"].to_numpy(), labels["label"].to_numpy(), shape)
-    few = given.sum(axis=1) < FEW_LABELS
+    names = np.array(annotations.annotators, dtype=object)
+    given = [
+        count_pairs(own.labels["annotator"].to_numpy(), own.labels["label"].to_numpy(), (len(names), len(own.classes)))
+        for own in annotations.by_question
+    ]
+    few = np.max([own.sum(axis=1) for own in given], axis=0) < FEW_LABELS
+    constant = np.all([np.count_nonzero(own, axis=1) <= 1 for own in given], axis=0)
     spellings = Counter(map(canonical, annotations.annotators))
     people = {
         f"with fewer than {FEW_LABELS} labels": names[few],
-        "who gave one class throughout": names[~few & (np.count_nonzero(given, axis=1) == 1)],
+        "who gave one class throughout": names[~few & constant],
         "whose names differ only in case or spacing": [name for name in names if spellings[canonical(name)] > 1],
     }
     return {f"Annotators {what} ({listing(found, most=3)}), kept": len(found) for what, found in people.items()}

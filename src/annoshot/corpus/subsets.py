@@ -1,5 +1,6 @@
 """Choosing the annotators of stage 1."""
 
+import itertools
 import math
 
 import numpy as np
@@ -15,6 +16,12 @@ from annoshot.settings import Stage1Settings
 def check_splits(annotations: Annotations) -> None:
     if empty := [split for split in SPLITS if not len(annotations.items_in(split))]:
         raise InputError(f"No text is in the {' or '.join(empty)} split. Each split needs texts of its own.")
+    for own in annotations.by_question if annotations.questions else ():
+        if empty := [split for split in SPLITS if own.labels_in(split).empty]:
+            raise InputError(
+                f"The question {own.question} has no label in the {' or '.join(empty)} split. "
+                "Leave it out, or try another data.split_seed."
+            )
 
 
 def trainable(annotations: Annotations) -> Indices:
@@ -27,11 +34,16 @@ def subset_size(budget: float, annotators: int) -> int:
 
 
 def choose_stage1(annotations: Annotations, settings: Stage1Settings, seed: int) -> Indices:
-    """Returns the named annotators, or a share drawn from the `trainable` ones."""
+    """Returns the named annotators, or a share of the `trainable` ones and one more for any question left out."""
     names = annotations.annotators
     if settings.annotators is None:
         able = trainable(annotations)
-        return np.sort(random_stream(seed, "annotators").permutation(able)[: subset_size(settings.budget, len(able))])
+        order = random_stream(seed, "annotators").permutation(able)
+        chosen = order[: subset_size(settings.budget, len(able))]
+        for own, split in itertools.product(annotations.by_question if annotations.questions else (), ("train", "val")):
+            if not np.isin(chosen, answering := own.labels_in(split)["annotator"].unique()).any():
+                chosen = np.append(chosen, order[np.isin(order, answering)][:1])
+        return np.sort(chosen)
     position = {name: place for place, name in enumerate(names)}
     if unknown := [name for name in settings.annotators if name not in position]:
         raise InputError(f"Unknown annotator {listing(unknown)} in stage1.annotators. The data has {listing(names)}.")

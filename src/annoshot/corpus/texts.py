@@ -90,7 +90,7 @@ def find_text(finder: Finder, layout: Layout) -> list[str]:
     table, fields = finder.table, layout.text_fields
     if len(fields) < 2:
         return finder.text_fields(preferred=[*fields, "text"])
-    shown = [name for name in table.names if prefix(name) != "answer"]
+    shown = [name for name in table.names if prefix(name) != "answer" and name not in finder.taken]
     if all(found := [spelt_like(field, shown) for field in fields]):
         return [finder.take(names, "text") for names in found]
     lacking = [field for field, names in zip(fields, found, strict=True) if not names]

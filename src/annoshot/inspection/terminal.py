@@ -1,6 +1,7 @@
 """An inspection, for a person to read."""
 
 import re
+from typing import Any
 
 import pandas as pd
 import rich
@@ -15,7 +16,7 @@ from annoshot.inspection.differences import Differences
 
 _MOST_ANNOTATORS = 24
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_VERDICTS = {
+VERDICTS = {
     "worthwhile": "The annotators differ systematically. Personal models are worth training.",
     "small": "The annotators differ systematically, but only a little. Expect a small gain from personal models.",
     "noise": "Nothing here tells the annotators apart. Personal models are unlikely to beat one shared model.",
@@ -31,7 +32,8 @@ def show_corpus(annotations: Annotations, classes: dict[str, int]) -> None:
     _say("Density", f"{_span(per_item)} labels an item, {_span(per_annotator)} an annotator")
     for line in annotations.understood:
         _say(*line.split(": ", 1))
-    _say("Labels", listing(f"{name}: {count:,} ({count / total:.1%})" for name, count in classes.items()))
+    if classes:
+        _say("Labels", listing(f"{name}: {count:,} ({count / total:.1%})" for name, count in classes.items()))
     for note in annotations.notes:
         _say("Problem", note)
 
@@ -55,6 +57,25 @@ def show_annotators(people: pd.DataFrame, classes: dict[str, int], scale: str) -
     rich.print(table)
 
 
+def show_questions(findings: dict[str, dict[str, Any]], verdict: str) -> None:
+    """Prints a row for each question, given its part of the JSON."""
+    table = new_table("Question", "Labels", "People", "Rarest class", "Alpha", "Systematic", "Personal models")
+    for name, own in findings.items():
+        rarest, count = min(own["classes"].items(), key=lambda pair: pair[1])
+        table.add_row(
+            _plain(name),
+            f"{own['labels']:,}",
+            f"{len(own['by_annotator']):,}",
+            _plain(f"{rarest[:12]}: {count:,}"),
+            number(own["krippendorff_alpha"]),
+            f"{own['differences']['systematic']:.1%}" if own["differences"] else "n/a",
+            own["verdict"],
+        )
+    table.caption = "--json has each annotator's figures for each question."
+    rich.print(table)
+    _say("Verdict", VERDICTS[verdict])
+
+
 def show_findings(alpha: float, kappa: float, scale: str, differences: Differences | None) -> None:
     """Prints the agreement and the verdict."""
     distance = " (ordinal)" if scale == "ordinal" else ""
@@ -65,7 +86,7 @@ def show_findings(alpha: float, kappa: float, scale: str, differences: Differenc
             f"{differences.disagreement:.1%} is disagreement. {differences.systematic:.1%} can be predicted from who "
             f"gave the label, where chance reaches {differences.chance:.1%}.",
         )
-    _say("Verdict", _VERDICTS[differences.verdict if differences else "unknown"])
+    _say("Verdict", VERDICTS[differences.verdict if differences else "unknown"])
 
 
 def _say(title: str, line: str) -> None:

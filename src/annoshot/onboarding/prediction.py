@@ -10,11 +10,11 @@ import pandas as pd
 import rich.console
 import rich.progress
 
-from annoshot.core.arrays import Floats, Indices
+from annoshot.core.arrays import Features, Floats, Indices
 from annoshot.core.csv_files import csv_text
 from annoshot.core.errors import InputError, listing
 from annoshot.core.files import atomic_write
-from annoshot.core.task import Task
+from annoshot.core.task import Task, with_questions
 from annoshot.corpus.formats.files import reading
 from annoshot.corpus.texts import checked_texts, read_texts
 from annoshot.lightning_modules.adapters.contract import AdaptedModel
@@ -25,7 +25,7 @@ from annoshot.runs.people import Person, reading_people
 
 _MOST_ROWS_AT_ONCE = 200_000
 _MOST_STORED_MODELS_IN_MEMORY = 8  # Each may be as large as the encoder.
-_HEADER = b"item_id,annotator,prediction,probability"
+_HEADERS = b"item_id,annotator,prediction,probability", b"item_id,annotator,question,prediction,probability"
 
 
 class Predictor:
@@ -42,25 +42,26 @@ class Predictor:
         self._run, self._jury = TrainedRun(run), jury
         with reading_people(self._run.folder) as people:
             panel, self._people = self._run.panel, people
-            self._run.newcomers.catch_up(people.values())
-        labelled = dict.fromkeys([*panel.annotators, *(name for name, own in self._people.items() if own.answered)])
+            self._run.catch_up(people)
+        answered = (name for name in people[0] if any(own[name].answered for own in people))
+        labelled = dict.fromkeys([*panel.annotators, *answered])
         described = [name for of_person in panel.traits.groups.values() for name in of_person]
-        described += [name for name, person in self._people.items() if person.traits]
+        described += [name for name, person in people[0].items() if person.traits]
         known = labelled | dict.fromkeys([] if panel.keep_heads else described)
         typed = [annotators] if isinstance(annotators, str) else annotators or []
-        counted = [name for name in labelled if not (name in people and people[name].excluded)]
+        counted = [name for name in labelled if not (name in people[0] and people[0][name].excluded)]
         self.annotators = list(dict.fromkeys(known_name(name, known) for name in typed) or counted)
         if not self.annotators:
             raise InputError(NO_LABELS)
         if unknown := [name for name in self.annotators if name not in known]:
             raise InputError(f"The run has no labels from {listing(unknown)}. It knows {listing(known)}.")
-        self._has_stored_models = self._run.newcomers.stores_models
+        self._has_stored_models = self._run.questions[0].stores_models
         self._model_of = lru_cache(_MOST_STORED_MODELS_IN_MEMORY if self._has_stored_models else None)(self._load_model)
 
     def __call__(self, texts: Sequence[str] | pd.DataFrame, ids: Sequence[str] | None = None) -> pd.DataFrame:
         """Returns `item_id`, `annotator`, `prediction` and `probability`. Without ids, texts count from 1.
 
-        A DataFrame is read as a file would be.
+        A DataFrame is read as a file would be. A run with several questions adds a column `question`.
         """
         if isinstance(texts, pd.DataFrame):
             rows = list(read_texts(texts, self._run.panel.layout))
@@ -96,44 +97,44 @@ class Predictor:
                 file.write(csv_text(table, header=number == 0).encode())
         return count
 
-    def _load_model(self, name: str) -> PersonModel | AdaptedModel:
-        return self._run.newcomers.model(self._people.get(name) or Person(name, ""))
+    def _load_model(self, question: int, name: str) -> PersonModel | AdaptedModel:
+        return self._run.questions[question].model(self._people[question].get(name) or Person(name, ""))
 
     def _tables(self, rows: Iterable[tuple[str, str]]) -> Iterator[pd.DataFrame]:
         numbered = ((item_id or str(number), text) for number, (item_id, text) in enumerate(rows, start=1))
-        task, empty = self._run.panel.task, 0
+        names, empty = [question.name for question in self._run.asked], 0
         with self._run.noting_cut_texts():
             while chunk := list(itertools.islice(numbered, TEXTS_AT_ONCE)):
                 ids, strings = np.array(chunk, object).T
                 empty += int((strings == "").sum())
-                for part, texts in self._parts(strings.tolist()):
-                    probabilities, predictions = self._predict(texts)
-                    if self._jury:
-                        yield task.named(_jury_table(task, ids[part], probabilities))
-                    else:
-                        yield task.named(_table(task, ids[part], self.annotators, probabilities, predictions))
+                for part, features in self._parts(strings.tolist()):
+                    own = ids[part], strings[part].tolist(), features
+                    table = with_questions({name: self._predict(number, *own) for number, name in enumerate(names)})
+                    yield table.sort_index(kind="stable")
         note("Empty texts, predicted all the same", empty)
 
-    def _parts(self, strings: list[str]) -> Iterator[tuple[slice, Texts]]:
+    def _parts(self, strings: list[str]) -> Iterator[tuple[slice, Features | None]]:
         """Divides a chunk only after encoding it, since the chunk's size changes rounding."""
-        model = self._run.model
         if self._has_stored_models:
-            yield slice(None), Texts(model, strings)
+            yield slice(None), None
             return
-        features, step = Texts(model, strings).features, max(1, _MOST_ROWS_AT_ONCE // len(self.annotators))
+        features = Texts(self._run.questions[0].fitted, strings).features
+        step = max(1, _MOST_ROWS_AT_ONCE // len(self.annotators) // len(self._people))
         for start in range(0, len(strings), step):
-            part = slice(start, start + step)
-            yield part, Texts(model, strings[part], features=features[part].astype(np.float64))
+            yield (part := slice(start, start + step)), features[part].astype(np.float64)
 
-    def _predict(self, texts: Texts) -> tuple[Floats, Indices]:
-        """Returns shapes (texts, annotators, classes) and (texts, annotators)."""
-        columns, thresholds = [], []
+    def _predict(self, question: int, ids: np.ndarray, strings: list[str], features: Features | None) -> pd.DataFrame:
+        fitted, columns, thresholds = self._run.questions[question].fitted, [], []
+        task, texts = fitted.panel.task, Texts(fitted, strings, features=features)
         for name in self.annotators:
-            model = self._model_of(name)
+            model = self._model_of(question, name)
             columns.append(model.probabilities(texts))
             thresholds.append(model.thresholds)
         probabilities = np.stack(columns, axis=1)
-        return probabilities, self._run.panel.task.decide(probabilities, np.array(thresholds))
+        predictions = task.decide(probabilities, np.array(thresholds))
+        if self._jury:
+            return task.named(_jury_table(task, ids, probabilities))
+        return task.named(_table(task, ids, self.annotators, probabilities, predictions))
 
 
 def _table(task: Task, ids: np.ndarray, names: list[str], probabilities: Floats, predictions: Indices) -> pd.DataFrame:
@@ -157,4 +158,5 @@ def _holds_other_data(path: Path) -> bool:
     if not path.is_file():
         return False
     with reading(path), path.open("rb") as file:
-        return not _HEADER.startswith(file.read(len(_HEADER)))
+        start = file.read(100)
+    return not any(header.startswith(start[: len(header)]) for header in _HEADERS)

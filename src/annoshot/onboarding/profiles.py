@@ -10,10 +10,10 @@ import numpy as np
 from annoshot.core.arrays import Features, Floats
 from annoshot.core.seeds import random_stream
 from annoshot.core.task import Task
+from annoshot.lightning_modules.newcomers import Newcomers
 from annoshot.lightning_modules.texts import CorpusTexts
-from annoshot.onboarding.trained_run import TrainedRun
 from annoshot.runs.people import Person
-from annoshot.samplers.informative import affordable_texts, most_informative
+from annoshot.samplers.informative import View, affordable_texts, most_informative
 from annoshot.scoring.scores import f1_by_class, scored_classes
 from annoshot.team.posterior import Design, Posterior
 
@@ -39,6 +39,7 @@ class Profile:
         others_yes_rate: The mean of the other stage-1 annotators, or without a stage 1 of the rest of the team.
         chance_of_more_yes: The posterior probability that their rate is above that mean.
         closest: The one of those whose probabilities are nearest to theirs. Empty if there is nobody.
+        question: Which one all this is about, in a run that has several.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Profile:
     chance_of_more_yes: float
     closest: str
     _estimate_gain: Callable[[], float] = field(repr=False, compare=False)
+    question: str = ""
 
     @cached_property
     def expected_f1_gain(self) -> float:
@@ -64,7 +66,7 @@ class Profile:
     @property
     def heading(self) -> str:
         rows = ", ".join(f"{count:,} {kind}" for kind, count in self.rows.items() if count)
-        return f"{self.name}: {self.labels:,} labels in all (just read: {rows})"
+        return f"{self.name}{self.question and f', {self.question}'}: {self.labels:,} labels in all (just read: {rows})"
 
     def __str__(self) -> str:
         low, high = self.yes_rate_interval
@@ -86,16 +88,18 @@ class Profile:
 class Profiler:
     """Compares people with the stage-1 annotators, or in a run without those with the rest of the team."""
 
-    def __init__(self, run: TrainedRun, people: Mapping[str, Person]) -> None:
-        self._run, self._people, self._panel = run, people, run.panel
-        self._most_texts = affordable_texts(len(run.panel.task.classes), _MOST_TEXTS)
-        self._sample = slice(None, None, 1 + len(run.panel.reference_items) // self._most_texts)
-        self._reference = CorpusTexts(run.model, run.panel.reference_items[self._sample]).design
+    def __init__(self, question: Newcomers, people: Mapping[str, Person], named: bool) -> None:
+        self._question, self._people, self._panel = question, people, question.panel
+        self._name = question.panel.question if named else ""
+        self._most_texts = affordable_texts(len(question.panel.task.classes), _MOST_TEXTS)
+        self._sample = slice(None, None, 1 + len(question.panel.reference_items) // self._most_texts)
+        self._reference = CorpusTexts(question.fitted, question.panel.reference_items[self._sample]).design
 
-    def describe(self, person: Person, rows: Counter[str]) -> Profile:
+    def describe(self, name: str, rows: Counter[str]) -> Profile:
         """Uses draws from their posterior."""
-        task, reference, shots = self._panel.task, self._reference, self._run.newcomers.shots(person)
-        posterior, rng = self._run.model.posterior(shots), random_stream(self._panel.seed, "profile")
+        person = self._people[name]
+        task, reference, shots = self._panel.task, self._reference, self._question.shots(person)
+        posterior, rng = self._question.fitted.posterior(shots), random_stream(self._panel.seed, "profile")
         draws = rng.multivariate_normal(posterior.mean, posterior.covariance, _DRAWS, method="cholesky")
         # The reference texts are only a sample of their kind, so each draw weighs them anew.
         weights = rng.dirichlet(np.ones(len(reference)), _DRAWS)
@@ -104,7 +108,7 @@ class Profiler:
         peers.pop(person.name, None)
         usual = np.array(list(peers.values()) or [own]).mean(axis=0, dtype=np.float64)
         yes = 1 if task.binary else int(abs(class_rates.mean(axis=0) - usual.mean(axis=0)).argmax())
-        rates, first_keys = class_rates[:, yes], self._run.model.first_labels(person.name).key
+        rates, first_keys = class_rates[:, yes], self._question.fitted.first_labels(person.name).key
         low, high = np.quantile(rates, [0.05, 0.95]).tolist()
         return Profile(
             name=person.name,
@@ -115,14 +119,15 @@ class Profiler:
             yes_rate_interval=(low, high),
             others_yes_rate=float(usual[:, yes].mean()),
             chance_of_more_yes=float((rates > weights @ usual[:, yes]).mean()),
-            closest=min(peers, key=lambda name: np.abs(peers[name] - own).mean(), default=""),
+            closest=min(peers, key=lambda peer: np.abs(peers[peer] - own).mean(), default=""),
             _estimate_gain=partial(self._gain, posterior, draws, len(shots.labels), rng),
+            question=self._name,
         )
 
     @cached_property
     def _peers(self) -> dict[str, Features]:
         """Their probabilities for the reference texts."""
-        panel, model = self._panel, self._run.model
+        panel, model = self._panel, self._question.fitted
         excluded = {name for name, person in self._people.items() if person.excluded}
         if len(panel.reference_probabilities):
             stage1 = zip(panel.annotators, panel.reference_probabilities[:, self._sample], strict=True)
@@ -134,8 +139,10 @@ class Profiler:
 
     def _gain(self, posterior: Posterior, draws: Floats, labels: int, rng: np.random.Generator) -> float:
         pool, task = self._panel.pool_items, self._panel.task
-        candidates = CorpusTexts(self._run.model, pool[:: 1 + len(pool) // self._most_texts]).design
-        next_round = candidates[most_informative(posterior, candidates, self._reference, NEXT_ROUND, rng, labels)]
+        candidates = CorpusTexts(self._question.fitted, pool[:: 1 + len(pool) // self._most_texts]).design
+        next_round = candidates[
+            most_informative([View(posterior, candidates, self._reference)], NEXT_ROUND, rng, labels)
+        ]
         simulated = draws[: _DRAWS * _FULL_DRAWS_UP_TO_CLASSES // len(task.classes)]
         return _expected_f1_gain(posterior, simulated, next_round, self._reference, task, rng)
 

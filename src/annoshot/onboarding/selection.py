@@ -12,17 +12,14 @@ from annoshot.core.seeds import random_stream
 from annoshot.core.texts import canonical, text_id
 from annoshot.corpus.layout import Layout
 from annoshot.corpus.texts import read_texts
-from annoshot.onboarding.handing_out import choose_items, items_on_spent_sheet, keys_had, write_sheets
+from annoshot.onboarding.handing_out import Candidates, choose_items, items_on_spent_sheet, keys_had, write_sheets
 from annoshot.onboarding.sheets import SHEET_ENDINGS
 from annoshot.onboarding.trained_run import TrainedRun, note
-from annoshot.runs.layout import POOL
-from annoshot.runs.people import Person, changing_people
+from annoshot.runs.people import Everyone, changing_people
 from annoshot.samplers.informative import affordable_texts
-from annoshot.team.labels import Items
 
 MAX_K = 2000
 MAX_CANDIDATES = 1_000_000
-NO_POOL = f"The run has no {POOL}. Give texts with --texts."
 # Encoding more would cost time and memory, and hardly find better items.
 _MOST_TEXTS_ENCODED = 5000
 
@@ -45,19 +42,21 @@ def select_items(
         raise InputError(f"k must be from 1 to {MAX_K}, not {k}.")
     if out.suffix.casefold() not in SHEET_ENDINGS:
         raise InputError(f"--out must end in one of {listing(SHEET_ENDINGS)} (for Label Studio), not {out.name}.")
-    candidates = None if source is None else read_candidates(source, run.panel.layout, text_column, id_column)
+    rows = None if source is None else read_candidates(source, run.panel.layout, text_column, id_column)
     with changing_people(run.folder) as people:
         items_on_spent_sheet(run, out, people)
-        if "," in annotator and run.name(annotator, people) not in (*people, *run.panel.annotators):
+        name, known = run.name(annotator, people[0]), run.questions[0].known
+        if "," in annotator and name not in (*people[0], *run.panel.annotators):
             raise InputError(f"{annotator} looks like several people. Use `annoshot plan`, or drop the comma.")
-        person = run.present_person(annotator, people)
-        person.traits |= run.panel.traits.find(traits)
+        run.present_person(name, people)
+        run.add_traits(name, run.panel.traits.find(traits), people)
         with run.noting_cut_texts():
-            rows, pool = _own_texts(run) if candidates is None else _sample(run, person, candidates, k)
-            chosen = choose_items(run, people, {person.name: k}, k, rows, pool, run.model.reference.located)
+            candidates = Candidates.known(run, known.distinct) if rows is None else _sample(run, name, people, rows, k)
+            references = [question.fitted.reference.located for question in run.questions]
+            chosen = choose_items(run, people, {name: k}, k, candidates, references)
         if not chosen:
-            raise InputError(f"{person.name} has been given every one of these texts. Give new ones with --texts.")
-        return write_sheets(run, people, chosen, {person.name: out})
+            raise InputError(f"{name} has been given every one of these texts. Give new ones with --texts.")
+        return write_sheets(run, people, chosen, {name: out})
 
 
 def read_candidates(
@@ -86,21 +85,13 @@ def with_ids(rows: Rows) -> Rows:
     return list(text_of.items())
 
 
-def _own_texts(run: TrainedRun) -> tuple[Rows, Items]:
-    known = run.newcomers.known
-    if not len(places := known.distinct):
-        raise InputError(NO_POOL)
-    return [known.rows[place] for place in places.tolist()], known.at(places)
-
-
-def _sample(run: TrainedRun, person: Person, candidates: Rows, k: int) -> tuple[Rows, Items]:
-    known = run.newcomers.known
-    keys, first = np.unique(known.keys_of([text for _, text in candidates]), return_index=True)
-    note("Texts that repeat another, skipped", len(candidates) - len(first))
-    unseen = first[~np.isin(keys, keys_had(run, person))]
-    most = affordable_texts(len(run.panel.task.classes), _MOST_TEXTS_ENCODED, k)
+def _sample(run: TrainedRun, name: str, people: Everyone, rows: Rows, k: int) -> Candidates:
+    keys, first = np.unique(run.questions[0].known.keys_of([text for _, text in rows]), return_index=True)
+    note("Texts that repeat another, skipped", len(rows) - len(first))
+    unseen = first[~np.isin(keys, keys_had(run, name, people))]
+    most = affordable_texts(max(len(question.classes) for question in run.asked), _MOST_TEXTS_ENCODED, k)
     if len(unseen) > most:
         note(f"Chosen from a seeded sample of {most:,}. Texts left out of it", len(unseen) - most)
-    rng = random_stream(run.panel.seed, "select", person.name, len(person.items))
-    rows = [candidates[row] for row in rng.permutation(unseen)[:most]]
-    return rows, known.items([text for _, text in rows])
+    rng = random_stream(run.panel.seed, "select", name, len(people[0][name].items))
+    rows = [rows[row] for row in rng.permutation(unseen)[:most]]
+    return Candidates(rows, [question.known.items([text for _, text in rows]) for question in run.questions])

@@ -2,34 +2,35 @@
 
 import logging
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from annoshot.core.errors import InputError, suggest
 from annoshot.corpus.names import normalise_name
 from annoshot.lightning_modules.fitted import FittedModel
-from annoshot.lightning_modules.newcomers import Newcomers
+from annoshot.lightning_modules.run_models import RunModels
 from annoshot.runs.layout import RETRAINED, RUN_ENTRIES
 from annoshot.runs.panel import REBUILD
-from annoshot.runs.people import Person
+from annoshot.runs.people import Everyone, Person
 
 NO_LABELS = "The run has no labels that count. Hand some texts out with `annoshot plan`, and `adapt` the answers."
 _MOST_NAME_CHARACTERS = 200
 _log = logging.getLogger("annoshot")
 
 
-class TrainedRun:
-    """A run's fitted model and its people."""
+class TrainedRun(RunModels):
+    """A run's fitted models and its people.
 
-    def __init__(self, folder: str | Path, model: FittedModel | None = None) -> None:
-        self.folder = Path(folder).expanduser()
-        self.newcomers = Newcomers(self.folder, model or FittedModel.load(self.folder))
-        self.panel = self.model.panel
+    Attributes:
+        panel: The first question's, for what all have in common: annotators, traits, seed and encoder.
+        asked: The name, classes and layout of each question.
+    """
 
-    @property
-    def model(self) -> FittedModel:
-        return self.newcomers.fitted
+    def __init__(self, folder: str | Path, models: Sequence[FittedModel] = ()) -> None:
+        folder = Path(folder).expanduser()
+        super().__init__(folder, models or FittedModel.load(folder))
+        self.panel, self.asked = self.questions[0].panel, [question.panel.asked for question in self.questions]
 
     @property
     def encoder_folder(self) -> Path:
@@ -46,23 +47,27 @@ class TrainedRun:
             self.require_team(f"More labels from {name}, who was learnt in stage 1, need")
         return name
 
-    def person(self, name: str, people: dict[str, Person]) -> Person:
-        """Returns someone, and adds them to `people` if they are new."""
-        return people.setdefault(name, Person(name, self.panel.coordinates_digest))
+    def person(self, name: str, people: Everyone) -> list[Person]:
+        """Returns someone's part in each question, and adds them to `people` if they are new."""
+        return [own.setdefault(name, Person(name, one.panel.coordinates_digest)) for one, own in self.each(people)]
 
-    def present_person(self, typed: str, people: dict[str, Person]) -> Person:
+    def present_person(self, typed: str, people: Everyone) -> list[Person]:
         """Returns someone who is to be given texts."""
-        person = self.person(self.name(typed, people), people)
-        if person.excluded:
-            command = shlex.join(["annoshot", "people", str(self.folder), "--include", person.name])
-            raise InputError(f"{person.name} is excluded, so their labels would not count. To undo that: {command}")
+        person = self.person(name := self.name(typed, people[0]), people)
+        if person[0].excluded:
+            command = shlex.join(["annoshot", "people", str(self.folder), "--include", name])
+            raise InputError(f"{name} is excluded, so their labels would not count. To undo that: {command}")
         return person
 
-    def known_person(self, typed: str, people: dict[str, Person]) -> Person:
-        known = list(dict.fromkeys([*self.panel.annotators, *people]))
+    def known_person(self, typed: str, people: Everyone) -> list[Person]:
+        known = list(dict.fromkeys([*self.panel.annotators, *people[0]]))
         if (name := known_name(typed, known)) not in known:
             raise InputError(f"The run knows nobody called {typed}. {suggest(typed, known) if known else ''}".strip())
         return self.person(name, people)
+
+    def add_traits(self, name: str, groups: dict[str, str], people: Everyone) -> None:
+        for person in self.person(name, people):
+            person.traits |= groups
 
     def require_team(self, what_needs: str) -> None:
         if self.panel.team is None:
@@ -79,9 +84,9 @@ class TrainedRun:
     @contextmanager
     def noting_cut_texts(self) -> Iterator[None]:
         """Tells the user how many of the texts that were encoded meanwhile were too long."""
-        before = self.model.tally["cut"]
+        before = (tally := self.questions[0].fitted.tally)["cut"]
         yield
-        note("Texts too long for the encoder, and so cut", self.model.tally["cut"] - before)
+        note("Texts too long for the encoder, and so cut", tally["cut"] - before)
 
 
 def known_name(typed: str, known: Iterable[str]) -> str:

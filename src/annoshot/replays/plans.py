@@ -12,7 +12,7 @@ from annoshot.core.plugins import import_named
 from annoshot.core.seeds import random_stream
 from annoshot.corpus.subsets import subset_size
 from annoshot.samplers.allocation import Knowledge, Member, allocate, even_shares
-from annoshot.samplers.informative import most_informative
+from annoshot.samplers.informative import View, most_informative
 from annoshot.settings import Settings
 from annoshot.team.labels import Items, Labels
 from annoshot.team.model import Team
@@ -52,9 +52,9 @@ Plan = Callable[[Round, int, np.random.Generator], tuple[Indices, Indices]]
 
 def as_plan_does(state: Round, count: int, rng: np.random.Generator) -> tuple[Indices, Indices]:
     team = state.team
-    members = [Member(team.posterior(person), np.flatnonzero(~own)) for person, own in enumerate(state.is_open.T)]
-    knowledge = Knowledge(lambda texts: team.design(texts.coordinates, texts.keys), state.pool, team.shared)
-    allocation = allocate(knowledge, state.pool, members, count, rng)
+    members = [Member([team.posterior(person)], np.flatnonzero(~own)) for person, own in enumerate(state.is_open.T)]
+    knowledge = Knowledge(team.design_of, state.pool, state.pool, team.shared)
+    allocation = allocate([knowledge], members, count, rng)
     return allocation.item, allocation.member
 
 
@@ -78,11 +78,11 @@ def two_stages(state: Round, count: int, rng: np.random.Generator) -> tuple[Indi
     stage1, newcomers = np.split(order, [subset_size(settings.stage1.budget, people)])
     given = np.bincount(state.labels.person, minlength=people)[newcomers]
     room = np.minimum(settings.adapt.k - given, state.is_open[:, newcomers].sum(axis=0))
-    design, pairs = team.design(state.pool.coordinates, state.pool.keys), []
+    design, pairs = team.design_of(state.pool), []
     for newcomer, shots in zip(newcomers, even_shares(int(_MOST_SHARE_FOR_SHOTS * count), room, rng), strict=True):
         if shots:
             rows = np.flatnonzero(state.is_open[:, newcomer])
-            picks = rows[most_informative(team.posterior(newcomer), design[rows], design, shots, rng)]
+            picks = rows[most_informative([View(team.posterior(newcomer), design[rows], design)], shots, rng)]
             pairs += [(pick, newcomer) for pick in picks]
     text, person = state.open_pairs(rng)
     first = np.isin(person, stage1)

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from annoshot.core.arrays import Features
 from annoshot.core.console import new_table, progress, say
-from annoshot.core.errors import InputError, first_line, refuse_newer_format
+from annoshot.core.errors import InputError, first_line, listing, refuse_newer_format
 from annoshot.core.files import write_text
 from annoshot.core.seeds import derive_seed
 from annoshot.core.task import Task
@@ -45,6 +45,11 @@ class ReplayFolder(OutputFolder):
 def run_replay(settings: ReplaySettings, frame: Annotations | pd.DataFrame | None) -> ReplayResults:
     """Runs the trials that are missing, and reports all that the settings name."""
     annotations, plans = read_corpus(settings.data, frame), list(dict.fromkeys(settings.replay.plans))
+    if annotations.questions:
+        raise InputError(
+            f"A replay is for one question, and these are {listing(own.name for own in annotations.questions)}. "
+            "Name one in data.task or data.label_column."
+        )
     check_splits(annotations)
     if (pairs := len(annotations.items_in("train")) * len(annotations.annotators)) > _MOST_PAIRS:
         raise InputError(f"A replay is for dense corpora. Texts times people make {pairs:,}, over {_MOST_PAIRS:,}.")
@@ -76,7 +81,9 @@ def stored_features(path: Path, settings: ReplaySettings, annotations: Annotatio
     if not path.exists():
         from annoshot.lightning_modules.inference import FrozenNetwork
 
-        network = FrozenNetwork.pretrained(settings, Task(annotations.classes), len(annotations.layout.text_fields) > 1)
+        network = FrozenNetwork.pretrained(
+            settings, [Task(annotations.classes)], len(annotations.layout.text_fields) > 1
+        )
         save_archive(path, {"features": network.features(annotations.items["text"].tolist())}, REPLAY_FORMAT)
     return np.asarray(load_archive(path, REPLAY_FORMAT, "Delete it and run the replay again.")[0]["features"])
 

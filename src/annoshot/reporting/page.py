@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -63,13 +63,24 @@ class Alert:
     text: str
 
 
-Block = str | Alert | ReportTable | Chart
+@dataclass(frozen=True)
+class QuestionLinks:
+    """Leads to the page of each of these questions, which lies in a numbered folder below `questions`."""
+
+    names: Sequence[str]
+
+
+Block = str | Alert | ReportTable | Chart | QuestionLinks
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     blocks: Sequence[Block]
+
+
+def question_pages(names: Iterable[str]) -> Section:
+    return Section("Each question", ["Each has a full report of its own.", QuestionLinks(list(names))])
 
 
 def p_value(p: float, equals: str = "") -> str:

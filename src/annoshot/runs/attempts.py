@@ -80,7 +80,9 @@ class Attempt:
         return [attempt for _, attempt in sorted(attempts, key=lambda pair: pair[0])]
 
     def corpus(self) -> pd.DataFrame:
-        return pd.read_parquet(self.folder / ATTEMPT_CORPUS)
+        """Returns a row a label. Before format 2, there was only one question."""
+        corpus = pd.read_parquet(self.folder / ATTEMPT_CORPUS)
+        return corpus.assign(question=corpus.get("question", 0))
 
     def save(self, transaction: Transaction | None = None) -> None:
         content, path = {"format_version": ATTEMPT_FORMAT} | asdict(self), self.folder / ATTEMPT
@@ -90,5 +92,5 @@ class Attempt:
 
     def remove_large_files(self, keep_best: bool) -> None:
         checkpoints = self.folder.glob(f"{CHECKPOINTS}/**/{LAST_CHECKPOINT if keep_best else '*.ckpt'}")
-        for path in (*checkpoints, self.folder / PANEL, self.folder / POOL):
+        for path in (*checkpoints, *self.folder.glob(f"**/{PANEL}"), self.folder / POOL):
             path.unlink(missing_ok=True)

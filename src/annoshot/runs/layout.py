@@ -21,6 +21,8 @@ ANNOTATORS = "annotators"
 TEAM = "team.npz"  # In `ANNOTATORS`, as are the next two
 ADDED_TEXTS = "texts.npz"
 JOURNAL = ".journal"
+QUESTION_LIST = "questions.json"
+QUESTIONS = "questions"  # With several, a numbered folder for each, with its `PANEL`, `ADAPTATIONS` and `ANNOTATORS`
 RETRAINED = "retrained"  # A numbered folder for each attempt, which holds a run and these two
 ATTEMPT = "attempt.json"
 ATTEMPT_CORPUS = "corpus.parquet"
@@ -37,6 +39,8 @@ RUN_ENTRIES = (
     ADAPTATIONS,
     ANNOTATORS,
     RETRAINED,
+    QUESTION_LIST,
+    QUESTIONS,
 )
 
 # A study. Each fit's folder also has a `PANEL`.
@@ -55,19 +59,20 @@ CURVES = "curves.csv"  # In `REPORT`
 SEEDS = "seeds"
 STREAM_TABLES = ("summary", "curves", "class_errors")
 
-RUN_FORMAT = 4
+RUN_FORMAT = 5
 CAMPAIGN_FORMAT = 1
 CHECKPOINT_FORMAT = 4
 PANEL_FORMAT = 5
 PERSON_FORMAT = 5
 TEAM_FORMAT = 2
 ADDED_TEXTS_FORMAT = 1
-ATTEMPT_FORMAT = 1
+ATTEMPT_FORMAT = 2
 POOL_FORMAT = 2
 ADAPTATION_FORMAT = 2
 ANNOTATOR_MODEL_FORMAT = 1
 METRICS_FORMAT = 1
-STUDY_FORMAT = 3
+QUESTIONS_FORMAT = 1
+STUDY_FORMAT = 4
 STREAM_FORMAT = 1
 REPLAY_FORMAT = 1
 

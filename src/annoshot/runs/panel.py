@@ -13,7 +13,7 @@ from annoshot.core.arrays import Features, Floats, Indices
 from annoshot.core.errors import InputError
 from annoshot.core.files import Transaction
 from annoshot.core.task import Task
-from annoshot.corpus.layout import Layout
+from annoshot.corpus.layout import Layout, Question
 from annoshot.corpus.traits import Traits
 from annoshot.runs.archives import flattened, load_archive, save_archive, unflattened
 from annoshot.runs.layout import METRICS, PANEL, PANEL_FORMAT
@@ -78,6 +78,7 @@ class Panel:
         full_precision: Whether the run computed in 32 bits throughout.
         layout: How the corpus was read.
         earlier_curve: Shape (points, columns). The learning curve under the encoders that `retrain` has replaced.
+        question: The name of what it predicts.
     """
 
     task: Task
@@ -107,6 +108,11 @@ class Panel:
     full_precision: bool = False
     layout: Layout = Layout()
     earlier_curve: Floats | None = None
+    question: str = ""
+
+    @property
+    def asked(self) -> Question:
+        return Question(self.question, self.task.classes, self.task.ratings, self.layout)
 
     @property
     def has_own_heads(self) -> bool:

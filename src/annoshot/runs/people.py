@@ -14,6 +14,7 @@ import filelock
 from annoshot.core.errors import InputError, first_line, refuse_newer_format
 from annoshot.core.files import Transaction, finish_transaction, remove_leftovers
 from annoshot.runs.layout import ANNOTATORS, JOURNAL, LOCK, PERSON_FORMAT
+from annoshot.runs.questions import question_folders
 from annoshot.runs.upgrades import upgrade_person
 
 
@@ -86,15 +87,18 @@ class Person:
     def file_stem(self) -> str:
         return hashlib.sha256(self.name.encode()).hexdigest()[:20]  # Names never go into paths.
 
-    def save(self, run: Path, transaction: Transaction) -> None:
+    def save(self, folder: Path, transaction: Transaction) -> None:
         content = json.dumps({"format_version": PERSON_FORMAT} | vars(self), default=vars, separators=(",", ":"))
-        transaction.write(run / ANNOTATORS / f"{self.file_stem}.json", content.encode())
+        transaction.write(folder / ANNOTATORS / f"{self.file_stem}.json", content.encode())
 
 
-def load_people(run: Path) -> dict[str, Person]:
-    """Returns a run's people by name."""
+Everyone = list[dict[str, Person]]  # For each question, by name
+
+
+def load_people(folder: Path) -> dict[str, Person]:
+    """Returns the people of one question by name."""
     people = []
-    for path in (run / ANNOTATORS).glob("*.json"):
+    for path in (folder / ANNOTATORS).glob("*.json"):
         try:
             saved = json.loads(path.read_bytes())
             refuse_newer_format(path, saved["format_version"], PERSON_FORMAT)
@@ -112,11 +116,12 @@ def load_people(run: Path) -> dict[str, Person]:
 
 def has_later_labels(run: Path) -> bool:
     """Whether anyone has answered since the training, which makes the run a campaign."""
-    return any(item.source != "training" for person in load_people(run).values() for item in person.answered)
+    everyone = (person for folder in question_folders(run) for person in load_people(folder).values())
+    return any(item.source != "training" for person in everyone for item in person.answered)
 
 
 @contextmanager
-def changing_people(run: Path) -> Iterator[dict[str, Person]]:
+def changing_people(run: Path) -> Iterator[Everyone]:
     """Yields a run's people to one process at a time, which may then change them and save them `all_at_once`."""
     try:
         lock = filelock.FileLock(run / ANNOTATORS / LOCK).acquire()
@@ -124,13 +129,18 @@ def changing_people(run: Path) -> Iterator[dict[str, Person]]:
         raise InputError(f"Cannot write to the run {run}: {error.strerror}.") from error
     with lock:
         finish_transaction(run / ANNOTATORS / JOURNAL)
-        remove_leftovers(run / ANNOTATORS, ["*.json", "*.npz", JOURNAL])
-        yield load_people(run)
+        for folder in {run, *question_folders(run)}:
+            remove_leftovers(folder / ANNOTATORS, ["*.json", "*.npz", JOURNAL])
+        yield _load_all(run)
 
 
-def reading_people(run: Path) -> AbstractContextManager[dict[str, Person]]:
+def reading_people(run: Path) -> AbstractContextManager[Everyone]:
     """Does the same for a process that changes nothing, and so also works in a folder that it cannot write."""
-    return changing_people(run) if os.access(run / ANNOTATORS, os.W_OK) else nullcontext(load_people(run))
+    return changing_people(run) if os.access(run / ANNOTATORS, os.W_OK) else nullcontext(_load_all(run))
+
+
+def _load_all(run: Path) -> Everyone:
+    return list(map(load_people, question_folders(run)))
 
 
 def all_at_once(run: Path) -> Transaction:

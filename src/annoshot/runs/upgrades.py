@@ -71,7 +71,7 @@ def upgrade_metrics(metrics: dict[str, Any]) -> None:
 
 def with_stored_splits(annotations: Annotations, fingerprint: str | None) -> Annotations:
     """Returns the corpus with the splits that an earlier release made, if the stored fingerprint is of those."""
-    if fingerprint in (None, annotations.fingerprint):
+    if fingerprint in (None, annotations.fingerprint) or annotations.questions:
         return annotations
     moved = _with_copies_moved(annotations)
     return next((old for old in (moved, _with_shuffled_splits(moved)) if old.fingerprint == fingerprint), annotations)
@@ -198,6 +198,7 @@ def has_calibrated_weights(fit_folder: Path) -> bool:
 
 def upgrade_study_corpus(described: dict[str, Any]) -> None:
     """A study of format 1 kept only the text fields of its corpus's layout. Before format 3, none kept traits."""
+    described.setdefault("questions", [])  # Since format 4
     is_brexit = described["public_names"] and set(described["annotators"]) == set(BREXIT_GROUPS)
     described.setdefault("traits", {"groups": {"group": BREXIT_GROUPS} if is_brexit else {}})
     if "layout" not in described:

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import yaml
 
@@ -26,7 +26,29 @@ def split_list(key: str, text: str) -> list[str]:
     return [item for item in items if item]
 
 
+def join_list(items: Iterable[str]) -> str:
+    """Undoes `split_list`."""
+    return ",".join(json.dumps(item, ensure_ascii=False) if _NEEDS_QUOTES.search(item) else item for item in items)
+
+
+def by_question(items: Iterable[str], is_question: Callable[[str], bool]) -> dict[str, list[str]]:
+    """Divides `a,b,tone:low,high` into what is said of each question. What comes before any is under `""`."""
+    found: dict[str, list[str]] = {}
+    current = ""
+    for item in items:
+        name = next((item[:end] for end, mark in enumerate(item) if mark == ":" and is_question(item[:end])), "")
+        if name:
+            found[current := name], item = [], item[len(name) + 1 :].strip()
+        found.setdefault(current, []).append(item)
+    return found
+
+
+def override(key: str, value: str) -> str:
+    """Returns `key=value` as one word for a shell."""
+    return shlex.quote(f"{key}={value}")
+
+
 def list_override(key: str, items: Iterable[str]) -> str:
     """Returns `key=a,b` as one word for a shell, such that the setting gets exactly these items."""
-    text = ",".join(json.dumps(item, ensure_ascii=False) if _NEEDS_QUOTES.search(item) else item for item in items)
+    text = join_list(items)
     return shlex.quote(f"{key}=[{text}]" if text in ("None", "null") else f"{key}={text}")

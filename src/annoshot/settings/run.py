@@ -124,7 +124,7 @@ class AdaptSettings:
         choices=SAMPLER_NAMES,
         extensible=True,
     )
-    k: int = setting(16, "Labels asked of each held-out annotator", at_least=0)
+    k: int = setting(16, "Texts that each held-out annotator labels", at_least=0)
     rounds: int = setting(1, "Batches in which informative asks, each building on the last", at_least=1, at_most=1000)
     epochs: int = setting(4, "finetune's passes over those labels", at_least=1)
     batch_size: int = setting(16, "finetune's texts in one optimiser step", at_least=1)

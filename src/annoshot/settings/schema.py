@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from annoshot.core.errors import InputError
 from annoshot.core.plugins import IMPORT_PATH
+from annoshot.settings.lists import split_list
 
 
 def setting(default: Any, meaning: str, **rules: Any) -> Any:
@@ -14,6 +15,7 @@ def setting(default: Any, meaning: str, **rules: Any) -> Any:
 
     The rules `choices`, `at_least`, `above` and `at_most` hold for a value, or for each in a list.
     With `extensible`, a choice may also be `package.module:Name`.
+    With `by_question`, it may be several, each after `QUESTION:`.
     A list needs an entry, unless it `may_be_empty`.
     `replaced_by` names the keys that unset this one when a later file or an override gives them.
     """
@@ -72,7 +74,8 @@ def _unmet_demand(declared: Field[Any], value: Any) -> str | None:
         return None
     if value in ("", []):
         return "filled in"
-    if "choices" in rules and value not in rules["choices"]:
+    chosen = [one.rpartition(":")[2] for one in split_list("", value)] if rules.get("by_question") else [value]
+    if "choices" in rules and any(one not in rules["choices"] for one in chosen):
         if not rules.get("extensible"):
             return f"one of {', '.join(rules['choices'])}"
         if not IMPORT_PATH.fullmatch(str(value)):

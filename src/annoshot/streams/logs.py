@@ -22,7 +22,7 @@ def fit_log(log: str | Path | pd.DataFrame, overrides: Overrides = ()) -> Forget
     """Fits the curve to a table with a row for each label given. Without times, its rows must be in order."""
     settings = load(LogSettings, LogSettings(), overrides)
     source = Path(log).expanduser() if isinstance(log, str | Path) else log
-    table = accepted_rows(read_table(source, [settings.label_column]), settings.label_column)
+    table = accepted_rows(read_table(source, [settings.label_column]), [settings.label_column])
     finder = Finder(table, "{}_column=")
     named = None if settings.label_column == LogSettings.label_column else settings.label_column
     label, gold = finder.require("label", named, ["label"]), finder.require("gold", settings.gold_column)

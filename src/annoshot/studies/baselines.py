@@ -1,10 +1,12 @@
 """The labels that each kind of model learns from."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from annoshot.core.arrays import Indices
 from annoshot.core.seeds import derive_seed, random_stream
 from annoshot.corpus.annotations import Annotations
 from annoshot.corpus.subsets import trainable
@@ -20,26 +22,33 @@ def training_view(annotations: Annotations, model: Model, seed: int) -> tuple[An
     """Returns the corpus as the model may see it, with the same items, and who gets a head."""
     labels, names = annotations.labels, annotations.annotators
     if model.kind == "majority_vote":
-        labels = _majority_votes(annotations, seed)
+        votes = [
+            _majority_votes(own, seed).assign(question=number) for number, own in enumerate(annotations.by_question)
+        ]
+        labels = pd.concat(votes, ignore_index=True)[labels.columns]
     if model.kind in ONE_HEAD_FOR_ALL:
         return replace(annotations, labels=labels.assign(annotator=0)), [names[0]]
     if model.kind in ANNOTATOR_MODELS:
-        annotations = replace(annotations, labels=labels[_read_by_both_stages(annotations, model, seed)])
+        annotations = replace(annotations, labels=_of_whole_texts(annotations, _read_by_both_stages, model, seed))
         return annotations, [names[annotator] for annotator in trainable(annotations)]
     able = trainable(annotations)
     if model.kind == "multitask":
-        annotations = replace(annotations, labels=labels[_share_of_each(annotations, model.size / len(able), seed)])
+        annotations = replace(
+            annotations, labels=_of_whole_texts(annotations, _share_of_each, model.size / len(able), seed)
+        )
     return annotations, [names[annotator] for annotator in model.annotators or able]
 
 
-def stage1_labels(annotations: Annotations, model: Model, seed: int, tuned: bool = True) -> int:
-    """Returns how many training labels the model reads, and validation labels if the encoder is `tuned`."""
-    if model.kind == "no_stage1":
-        return 0
-    splits = ("train", "val") if tuned else ("train",)
-    if model.kind in ONE_HEAD_FOR_ALL:
-        return len(annotations.labels_in(*splits))
-    return len(learnt_labels(annotations, model, seed, *splits))
+def stage1_labels(annotations: Annotations, model: Model, seed: int, tuned: bool = True) -> Indices:
+    """Returns how many of each question's training labels the model reads, and validation labels if `tuned`."""
+    splits = () if model.kind == "no_stage1" else ("train", "val") if tuned else ("train",)
+    is_one_head = model.kind in ONE_HEAD_FOR_ALL
+    labels = annotations.labels_in(*splits) if is_one_head else learnt_labels(annotations, model, seed, *splits)
+    return (
+        np.bincount(labels["question"], minlength=len(annotations.questions))
+        if annotations.questions
+        else np.array([len(labels)])
+    )
 
 
 def learnt_labels(annotations: Annotations, model: Model, seed: int, *splits: str) -> pd.DataFrame:
@@ -47,6 +56,16 @@ def learnt_labels(annotations: Annotations, model: Model, seed: int, *splits: st
     view, names = training_view(annotations, model, seed)
     labels = view.labels_in(*splits)
     return labels[labels["annotator"].isin(np.flatnonzero(pd.Index(view.annotators).isin(names)))]
+
+
+def _of_whole_texts(
+    annotations: Annotations, mark: "Callable[..., pd.Series[bool]]", *arguments: object
+) -> pd.DataFrame:
+    """Returns the marked labels. Someone's answers to all questions about a text count as one."""
+    labels = annotations.labels
+    pair = labels.groupby(["item", "annotator"]).ngroup().to_numpy()
+    firsts = labels.take(np.unique(pair, return_index=True)[1])
+    return labels[mark(replace(annotations, labels=firsts), *arguments).to_numpy()[pair]]
 
 
 def _read_by_both_stages(annotations: Annotations, model: Model, seed: int) -> "pd.Series[bool]":

@@ -97,7 +97,8 @@ def _part(
 ) -> dict[str, Any]:
     annotations, model, left = clock.annotations, branch.model, cells[cells["state"] != "done"]
     first = Fit(model, branch.seeds[0], branch.candidates[0])
-    pools = annotations.labels_in("train")["annotator"].value_counts().drop(list(model.annotators)).to_numpy()
+    counts = (own.labels_in("train")["annotator"].value_counts() for own in annotations.by_question)
+    pools = np.concatenate([own.drop(list(model.annotators), errors="ignore") for own in counts])  # For each question
     fits = sum(store.state(Fit(model, first.seed, rates)) != "done" for rates in branch.candidates)
     fits += int(((left["k"] == 0) & (left["seed"] != first.seed)).sum())
     fitted = cells["fit"][(cells["k"] == 0) & (cells["state"] == "done")]
@@ -105,14 +106,16 @@ def _part(
     fits += sum(fit in finetuned and not (store.folder(fit) / WEIGHTS).exists() for fit in fitted)
     variants = [Variant(*row) for row in left[list(Variant._fields)].itertuples(index=False) if row.k]
     seconds = fits * clock.fit(first) + sum(clock.adapt(own, pools) for own in variants)
-    base = stage1_labels(annotations, model, first.seed, tuned=settings.stage1.epochs > 0)
+    base = stage1_labels(annotations, model, first.seed, tuned=settings.stage1.epochs > 0).sum().item()
     shots = [pools.sum() if is_oracle(own.sampler) else np.minimum(pools, own.k).sum() for own in branch.variants]
-    rows, classes = len(annotations.labels_in("val", "test")), len(annotations.classes)
+    questions = annotations.by_question
+    classes = sum(len(own.classes) for own in questions)
+    rows = len(annotations.labels_in("val", "test")) // len(questions)
     heads, reference = len(model.annotators), clock.reference_texts
-    axes = axis_count(tuned=True)
+    axes = len(questions) * axis_count(tuned=True)
     numbers = (axes + classes) * len(annotations.items) + 2 * (axes + heads * classes) * clock.width
     panel = 4 * (numbers + classes * (heads * reference + rows) + 6 * base)
-    cell = _CELL_BYTES + 4 * classes * rows
+    cell = len(questions) * _CELL_BYTES + 4 * classes * rows
     return {
         "model": model.kind,
         "size": model.size,

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from lightning import Trainer
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from torch import nn
 
 from annoshot.core.seeds import derive_seed
 from annoshot.corpus.annotations import Annotations
@@ -18,7 +19,7 @@ from annoshot.datamodules.tokens import TokenTable
 from annoshot.lightning_modules import MultiTaskModule
 from annoshot.lightning_modules.checkpoints import BestWeights
 from annoshot.lightning_modules.encoder import TextEncoder
-from annoshot.lightning_modules.ensemble import ensemble
+from annoshot.lightning_modules.ensemble import ensembles
 from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.heads import AnnotatorHeads
 from annoshot.lightning_modules.inference import FrozenNetwork
@@ -32,14 +33,21 @@ from annoshot.studies.grid import Fit, Variant
 
 
 class Fitted(NamedTuple):
-    """A fit's model, and the corpus as it saw it."""
+    """A fit's model of each question, and the corpus as it saw it."""
 
-    model: FittedModel
+    models: list[FittedModel]
     data: AnnotatorDataModule
 
     @property
     def has_weights(self) -> bool:
-        return self.model.features is not None
+        return self.models[0].features is not None
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        return _as_one([model.network.network for model in self.models]).state_dict()
+
+
+def _as_one(networks: list[AnnotatorNetwork]) -> nn.Module:
+    return networks[0] if len(networks) == 1 else nn.ModuleList(networks)
 
 
 def with_variant(model: FittedModel, fit: Fit, variant: Variant, settings: Settings) -> FittedModel:
@@ -104,15 +112,18 @@ class Fitter:
         """Returns all of a fit's members as one model, and their mean validation score."""
         if fit.model.kind == "no_stage1" or self._settings.stage1.epochs == 0:
             data = self.data(fit)
-            heads = AnnotatorHeads(max(1, len(data.stage1)), len(data.task.classes), self._pretrained.width)
-            network = AnnotatorNetwork(self._pretrained, heads.to(self.device))
-            return self._finish(network, data, data.settings, tuned=False), None
+            heads = [
+                AnnotatorHeads(max(1, len(data.stage1)), len(task.classes), self._pretrained.width)
+                for task in data.tasks
+            ]
+            networks = [AnnotatorNetwork(self._pretrained, own.to(self.device)) for own in heads]
+            return self._finish(networks, data, data.settings, tuned=False), None
         data, members, scores = self.data(fit), [], []
         for member in range(data.settings.stage1.members):
             module, score = self.fit(self.module(data.for_member(member)))
             members.append(copy.deepcopy(module.network))
             scores.append(score)
-        fitted, score = self._finish(ensemble(members), data, data.settings), sum(scores) / len(scores)
+        fitted, score = self._finish(ensembles(members), data, data.settings), sum(scores) / len(scores)
         return fitted, score if math.isfinite(score) else None
 
     def train_with_tokens(self, fit: Fit) -> tuple[pd.DataFrame, float | None]:
@@ -135,18 +146,18 @@ class Fitter:
         """Returns what `train` did, given the weights of its network."""
         module = self.module(self.data(fit))
         settings = module.settings
-        network = ensemble([copy.deepcopy(module.network) for _ in range(settings.stage1.members)])
-        network.load_state_dict(weights)
+        networks = ensembles([copy.deepcopy(module.network) for _ in range(settings.stage1.members)])
+        _as_one(networks).load_state_dict(weights)
         if are_calibrated:
             settings = replace(settings, stage1=replace(settings.stage1, calibrate=False))
-        return self._finish(network, module.data, settings, tuned=settings.stage1.epochs > 0)
+        return self._finish(networks, module.data, settings, tuned=settings.stage1.epochs > 0)
 
     def _finish(
-        self, network: AnnotatorNetwork, data: AnnotatorDataModule, settings: Settings, tuned: bool = True
+        self, networks: list[AnnotatorNetwork], data: AnnotatorDataModule, settings: Settings, tuned: bool = True
     ) -> Fitted:
-        spare = self._working if network.encoder.width == self._working.width else None
-        frozen = FrozenNetwork(network, self.tokens.tokenizer, self.precision, spare)
-        return Fitted(finish_stage1(frozen, data, settings, encode_corpus(frozen, data), tuned), data)
+        spare = self._working if networks[0].encoder.width == self._working.width else None
+        frozen = [FrozenNetwork(network, self.tokens.tokenizer, self.precision, spare) for network in networks]
+        return Fitted(finish_stage1(frozen, data, settings, encode_corpus(frozen[0], data), tuned), data)
 
     @quiet_lightning()
     def _trainer(self, strategy: Any, **managed: Any) -> Trainer:

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -118,6 +119,8 @@ def expand(settings: StudySettings, annotations: Annotations) -> list[Branch]:
     seeds, methods = _distinct(grid.seeds or [settings.seed]), _distinct(grid.methods or [adapt.method])
     rates = itertools.product(grid.lrs or [stage1.lr], grid.weight_decays or [stage1.weight_decay])
     candidates, baselines = _distinct([Rates(*pair) for pair in rates]), grid.baselines or []
+    if annotations.questions and "annotator_token" in baselines:
+        raise InputError("The baseline annotator_token learns only one question. Take it out of study.baselines.")
     ks, samplers = sorted(set(grid.ks or [adapt.k]) - {0}), _distinct(grid.samplers or [adapt.sampler])
     curves = _distinct(["none", *(grid.forgetting or [adapt.forgetting])])  # Forgetting is measured against none.
     variants = [Variant(*choice) for choice in itertools.product(methods, samplers, ks, curves)]
@@ -134,7 +137,8 @@ def expand(settings: StudySettings, annotations: Annotations) -> list[Branch]:
             branches.append(
                 Branch(Model("two_stage", size, annotators), seeds, candidates, tuple(own) if has_held_out else ())
             )
-    validated = np.intersect1d(able, annotations.labels_in("val")["annotator"]).tolist()
+    answering = (own.labels_in(split)["annotator"] for own in annotations.by_question for split in ("train", "val"))
+    validated = reduce(np.intersect1d, answering, able).tolist()
     models = [
         *(Model("multitask", size) for size in sorted({*subsets, len(able)})),
         *(Model("separate", 1, (annotator,)) for annotator in validated),

@@ -1,6 +1,6 @@
 """A study's scores, computed from the predictions that it has saved so far."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from annoshot.core.errors import InputError, first_line, refuse_newer_format
-from annoshot.core.task import Task
+from annoshot.core.task import Task, with_questions
 from annoshot.corpus.annotations import Annotations
 from annoshot.runs.folder import read_config
 from annoshot.runs.layout import STUDY_FORMAT
@@ -35,6 +35,8 @@ class StudyResults:
         annotators: A row for each annotator in each finished cell who has enough test labels. `source` is the
             cell that holds their predictions: stage 1's, unless adapting changed them.
         failures: What went wrong, by the file that has the details.
+        questions: With several, the results of each by name, as a study of that one alone would have them. `cells`
+            and `setups` then hold each score's mean over the questions, and `annotators` has a column `question`.
     """
 
     store: Store
@@ -46,6 +48,7 @@ class StudyResults:
     annotators: pd.DataFrame
     failures: dict[str, str]
     _reader: CellReader = field(repr=False)
+    questions: "dict[str, StudyResults]" = field(default_factory=dict)
 
     @classmethod
     def load(cls, folder: str | Path) -> "StudyResults":
@@ -58,10 +61,28 @@ class StudyResults:
         settings, record = read_config(store.root)
         refuse_newer_format(folder, record["format_version"], STUDY_FORMAT)
         try:
-            branches, annotations = store.branches(), store.annotations
+            branches, stores = store.branches(), store.questions
         except (OSError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"Cannot read the study in {folder} ({first_line(error)}). Run it again.") from error
         cells = list_cells(store, branches)
+        each = {own.annotations.question: cls._of_question(own, settings, record, branches, cells) for own in stores}
+        first, *others = each.values()
+        if not others:
+            return first
+        return replace(
+            first,
+            store=store,
+            cells=_averaged([own.cells for own in each.values()]),
+            setups=_averaged([own.setups for own in each.values()]),
+            annotators=with_questions({name: own.annotators for name, own in each.items()}).reset_index(drop=True),
+            questions=each,
+        )
+
+    @classmethod
+    def _of_question(
+        cls, store: Store, settings: dict[str, Any], record: dict[str, Any], branches: list[Branch], cells: pd.DataFrame
+    ) -> "StudyResults":
+        annotations = store.annotations
         reader, done = CellReader(store, branches, cells), cells[cells["state"] == "done"]
         scores, annotators = _score_cells(reader, done, annotations, settings["scores.min_labels"])
         annotators = done[["branch", "seed", *SETUP]].reset_index(names="cell").merge(annotators, on="cell")
@@ -76,6 +97,8 @@ class StudyResults:
     @cached_property
     def coverage(self) -> tuple[int, int]:
         """The fewest annotators in any cell's `f1_overall`, and how many have test labels."""
+        if self.questions:
+            return min(own.coverage for own in self.questions.values())
         counts = self.annotations.labels_in("test")["annotator"].value_counts()
         enough = (counts >= self.settings["scores.min_labels"]).sum()
         averaged = self.cells.loc[self.cells["model"] != "separate", "annotators_averaged"]
@@ -131,6 +154,14 @@ class StudyResults:
         """Returns everyone's test rows in these cells, with a `cell` column."""
         table = self._reader.whole_cells(cells.tolist())[0]
         return table[table["item"].isin(self.annotations.items_in("test"))]
+
+
+def _averaged(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Returns each score's mean over the questions for which it is defined, and the sum of their labels."""
+    rows = (joined := pd.concat(tables)).groupby(level=0)
+    scores = [key for key in (*SCORES, *VALIDATION_SCORES, *COVERAGE) if key in joined]
+    own = tables[0].drop(columns=[f"{key}_sd" for key in SCORES], errors="ignore")
+    return own.assign(**{key: rows[key].mean() for key in scores}, labels_used=rows["labels_used"].sum(min_count=1))
 
 
 def _score_cells(

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from annoshot.core.errors import InputError, first_line
 from annoshot.core.files import atomic_write, write_text
 from annoshot.corpus.annotations import Annotations
-from annoshot.corpus.layout import Layout
+from annoshot.corpus.layout import Layout, Question
 from annoshot.corpus.traits import Traits
 from annoshot.runs.folder import OutputFolder
 from annoshot.runs.layout import CORPUS, FITS, GRID, STUDY_FORMAT
@@ -52,9 +52,21 @@ class StudyFolder(OutputFolder):
 
 @dataclass(frozen=True)
 class Store:
-    """Reads and writes below a study's folder."""
+    """Reads and writes below a study's folder.
+
+    Attributes:
+        question: The one whose cells it holds, of several. A cell is done once the first question's is written.
+        whole: The store of all of them.
+    """
 
     root: Path
+    question: int = 0
+    whole: "Store | None" = None
+
+    @cached_property
+    def questions(self) -> "list[Store]":
+        """The store of each."""
+        return [Store(self.root, number, self) for number in range(len(self.annotations.questions))] or [self]
 
     def save_plan(self, annotations: Annotations, branches: list[Branch]) -> None:
         """Writes what workers and reports need, so that neither reads the original data."""
@@ -63,14 +75,21 @@ class Store:
             with atomic_write(self.root / CORPUS / f"{name}.parquet") as file:
                 described.pop(name).to_parquet(file, index=False, compression="zstd")
         described |= {"layout": annotations.layout.to_json(), "traits": asdict(annotations.traits), "copies": None}
+        described["questions"] = [(*own[:-1], own.layout.to_json()) for own in annotations.questions]
         write_text(self.root / CORPUS / "names.json", json.dumps(described))
         write_text(self.root / GRID, json.dumps([asdict(branch) for branch in branches]))
 
     @cached_property
     def annotations(self) -> Annotations:
+        if self.whole:
+            return self.whole.annotations.by_question[self.question]
         folder = self.root / CORPUS
         described = json.loads((folder / "names.json").read_bytes())
         upgrade_study_corpus(described)
+        described["questions"] = [
+            Question(name, tuple(classes), tuple(ratings), Layout.from_json(layout))
+            for name, classes, ratings, layout in described["questions"]
+        ]
         described |= {name: pd.read_parquet(folder / f"{name}.parquet") for name in ("items", "labels")}
         described |= {name: tuple(value) for name, value in described.items() if isinstance(value, list)}
         return Annotations(
@@ -94,11 +113,15 @@ class Store:
     def folder(self, fit: Fit) -> Path:
         return self.job_folder(fit.model, fit.seed) / fit.rates.name
 
+    def own_folder(self, fit: Fit) -> Path:
+        """Returns where this question's part of a fit lies."""
+        return self.folder(fit) / (f"question-{self.question + 1}" if self.question else "")
+
     def cell(self, fit: Fit, variant: Variant = UNADAPTED) -> Path:
-        return self.folder(fit) / f"{'stage1' if variant == UNADAPTED else variant.name}.parquet"
+        return self.own_folder(fit) / f"{'stage1' if variant == UNADAPTED else variant.name}.parquet"
 
     def failure(self, fit: Fit, variant: Variant = UNADAPTED) -> Path:
-        return self.cell(fit, variant).with_suffix(".error")
+        return self.folder(fit) / self.cell(fit, variant).with_suffix(".error").name
 
     def state(self, fit: Fit, variant: Variant = UNADAPTED) -> str:
         """Returns `done`, `failed` or `missing`."""

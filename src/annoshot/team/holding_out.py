@@ -25,7 +25,7 @@ def predict_held_out(
 
 def predict_labels(task: Task, team: Team, texts: Items, labels: Labels, reference: Items) -> pd.DataFrame:
     """Returns `item`, `annotator`, `label` and the columns of `Task.table`. `texts` has a row for each label."""
-    design, unlabelled = team.design(texts.coordinates, texts.keys), team.design(reference.coordinates)
+    design, unlabelled = team.design_of(texts), team.design(reference.coordinates)
     probabilities, thresholds = np.empty((2, len(labels), len(task.classes)))
     for person in np.unique(labels.person).tolist():
         posterior, rows = team.posterior(person), labels.person == person

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from annoshot.core.arrays import Features, Floats, Indices, positions_in
+from annoshot.team.labels import Items
 from annoshot.team.links import Link
 from annoshot.team.population import Parameters, Population
 from annoshot.team.posterior import Design, Posterior
@@ -49,6 +50,9 @@ class Team:
         return Design(
             self.link, latent, variance, terms, population.prior(), self.parameters.basis, population.slip_shares
         )
+
+    def design_of(self, texts: Items) -> Design:
+        return self.design(texts.coordinates, texts.keys)
 
     def with_unseen_variance(self, variance: float) -> "Team":
         """Returns the fit as if it had begun with this variance. It must hold only labels that tuned the encoder."""

@@ -107,10 +107,14 @@ class Population:
         row = np.append(1, groups)
         return Posterior(self.means(groups), (1 + row @ self.effect_covariance @ row) * self.covariance)
 
+    def doubt_about_mean(self, groups: Floats) -> Floats:
+        """Returns the variance of each person's `means`, in multiples of `covariance`."""
+        rows = np.column_stack([np.ones(len(groups)), groups])
+        return np.asarray(((rows @ self.effect_covariance) * rows).sum(axis=1))
+
     def widened(self, covariances: Floats, groups: Floats) -> Floats:
         """Adds to people's posteriors what is not known about the mean towards which each was drawn."""
-        rows = np.column_stack([np.ones(len(groups)), groups])
-        unknown = ((rows @ self.effect_covariance) * rows).sum(axis=1)
+        unknown = self.doubt_about_mean(groups)
         return np.asarray(
             covariances + unknown[:, None, None] * (covariances @ np.linalg.inv(self.covariance) @ covariances)
         )

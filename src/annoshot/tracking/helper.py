@@ -5,12 +5,13 @@ import signal
 import sys
 
 from annoshot.core.errors import first_line
-from annoshot.core.processes import handle_stop_signals
+from annoshot.core.processes import collect_garbage_sparingly, handle_stop_signals
 
 
 def main() -> None:
     """Passes each message to the session, until the last one or until the command's process is gone."""
     handle_stop_signals(signal.SIG_IGN)
+    collect_garbage_sparingly()
     from annoshot.tracking.session import Session, tell  # W&B is slow to import, and a signal may come meanwhile.
 
     messages = (json.loads(line) for line in sys.stdin if line.endswith("\n"))

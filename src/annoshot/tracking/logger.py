@@ -1,16 +1,17 @@
 """A Lightning logger for W&B that decides what may leave the machine."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import pandas as pd
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
 from annoshot.core.json_values import json_ready
 from annoshot.datamodules import AnnotatorDataModule
 from annoshot.runs.adaptations import Adaptation
-from annoshot.runs.results import MOST_TRACKED_ANNOTATORS, Results
+from annoshot.runs.results import MOST_TRACKED_ANNOTATORS, Results, question_scores
 from annoshot.scoring.groups import FEWEST_IN_A_TRACKED_GROUP, flat_groups
 from annoshot.settings import Settings
 from annoshot.tracking.privacy import shareable_config
@@ -38,6 +39,7 @@ class WandbTracker(Relay, Logger):
             "stage1.annotators": [data.tracked_names[name] for name in data.names(data.stage1)],
             "budget": len(data.stage1) / len(data.annotations.annotators),
         }
+        self._questions = data.tracked_questions
         run_id = run_id or secrets.token_hex(6)
         # Later, a member's own Trainer makes any rank look like the first.
         self._is_first_rank = getattr(rank_zero_only, "rank", 0) == 0
@@ -65,28 +67,40 @@ class WandbTracker(Relay, Logger):
         self.log({**metrics, "trainer/global_step": step or 0})
 
     @rank_zero_only
-    def log_results(self, results: Results, adaptations: dict[str, Adaptation]) -> None:
-        """Sends the table of annotators, and a run for each adaptation."""
-        rows = {}
-        for name, scores in results.metrics["annotators"].items():
-            rows[name] = {"annotator": self._aliases[name], **scores}
-            for baseline, summary in results.metrics["baselines"].items():
-                rows[name][f"f1_{baseline}"] = summary["annotators"][name]["f1"]
-        self.table("annotators", list(rows.values()))
-        groups = [group for group in results.metrics["groups"] if group["annotators"] >= FEWEST_IN_A_TRACKED_GROUP]
+    def log_results(self, results: Results, adaptations: Sequence[dict[str, Adaptation]]) -> None:
+        """Sends the table of annotators, and a run for each adaptation. With several questions, a table of those."""
+        rows, groups = [], []
+        for question, own in (results.questions or {"": results}).items():
+            asked, metrics = {"question": self._questions[question]} if results.questions else {}, own.metrics
+            for name, scores in metrics["annotators"].items():
+                baselines = {
+                    f"f1_{key}": other["annotators"][name]["f1"] for key, other in metrics["baselines"].items()
+                }
+                rows.append({"annotator": self._aliases[name], **asked, **scores, **baselines})
+            if large := [group for group in metrics["groups"] if group["annotators"] >= FEWEST_IN_A_TRACKED_GROUP]:
+                # A difference from all the others could give away the score of a small group.
+                groups.append(flat_groups(large).drop(columns=["f1_gap", "f1_gap_low", "f1_gap_high"]).assign(**asked))
+        table = pd.DataFrame(rows)
+        self.table("annotators", json_ready(table.to_dict("records")))
+        if results.questions:
+            self.table(
+                "questions",
+                json_ready(question_scores(results.metrics).rename(self._questions).reset_index().to_dict("records")),
+            )
         if groups and self._tracking.traits:
-            # A difference from all the others could give away the score of a small group.
-            shown = flat_groups(groups).drop(columns=["f1_gap", "f1_gap_low", "f1_gap_high"])
-            self.table("groups", json_ready(shown.to_dict("records")))
+            self.table("groups", json_ready(pd.concat(groups).to_dict("records")))
         if self._tracking.adaptation_runs and len(self._aliases) <= MOST_TRACKED_ANNOTATORS:
-            for name, adaptation in adaptations.items():
-                self._log_adaptation(self._aliases[name], adaptation, rows.get(name, {}))
+            for name in adaptations[0]:
+                scores = table[table["annotator"] == self._aliases[name]].select_dtypes(float).mean().dropna()
+                self._log_adaptation(self._aliases[name], [own[name] for own in adaptations], scores.to_dict())
 
-    def _log_adaptation(self, alias: str, adaptation: Adaptation, row: dict[str, Any]) -> None:
-        summary = {f"annotator/{key}": value for key, value in row.items() if isinstance(value, float)}
-        summary["annotator/labels_used"] = sum(adaptation.labels_read.values())
+    def _log_adaptation(self, alias: str, adaptations: list[Adaptation], scores: dict[Any, float]) -> None:
+        """The scores and the curve are means over the questions."""
+        summary = {f"annotator/{key}": value for key, value in scores.items()}
+        summary["annotator/labels_used"] = sum(sum(own.labels_read.values()) for own in adaptations)
+        points = pd.concat(pd.DataFrame(own.curve) for own in adaptations).groupby(level=0).mean().to_dict("records")
         curve = [
             {"adapt/epoch": epoch} | {f"adapt/{key}": value for key, value in point.items()}
-            for epoch, point in enumerate(adaptation.curve, start=1)
+            for epoch, point in enumerate(points, start=1)
         ]
-        self.child(alias, "adapt", {"annotator": alias}, "adapt/epoch", curve, summary, version=adaptation.digest)
+        self.child(alias, "adapt", {"annotator": alias}, "adapt/epoch", curve, summary, version=adaptations[0].digest)

@@ -20,6 +20,7 @@ from annoshot.training.summary import (
     coverage_notes,
     group_scores,
     labels_used,
+    question_table,
     score_titles,
 )
 
@@ -31,6 +32,7 @@ def show_data(annotations: Annotations, simulated: bool) -> None:
     sizes = " / ".join(f"{len(annotations.items_in(split)):,}" for split in ("train", "val", "test"))
     kind, classes = "simulated annotators" if simulated else "annotators", annotations.classes
     scored = f"positive class: {classes[1]}" if len(classes) == 2 else "F1 is the mean over classes"
+    scored = f"{len(annotations.questions)} questions" if annotations.questions else scored
     say(f"Data      {len(annotations.labels):,} labels from {len(annotations.annotators):,} {kind}")
     for line in annotations.understood or [f"Texts: {sizes} for training / validation / test; {scored}"]:
         title, _, text = line.partition(": ")
@@ -51,19 +53,23 @@ def show_plan(data: AnnotatorDataModule, hardware: str) -> None:
         adapt = settings.adapt
         say(f"Few-shot  {listing(data.names(data.held_out))}")
         forgetting = "" if adapt.forgetting == "none" else f", with simulated {adapt.forgetting} forgetting"
-        say(f"Adapting  by {adapt.method}, from {adapt.k} labels each, {adapt.sampler} sampler{forgetting}")
+        shots = f"{adapt.k} {'texts' if data.annotations.questions else 'labels'}"
+        say(f"Adapting  by {adapt.method}, from {shots} each, {adapt.sampler} sampler{forgetting}")
 
 
 def show_results(results: Results) -> None:
     """Prints the test scores beside the two baselines."""
     metrics, console = results.metrics, rich.get_console()
-    console.print(_annotator_table(metrics))
-    console.print(_summary_table(metrics))
-    if metrics["groups"]:
-        console.print(_group_table(metrics))
-    say(f"Worst annotator: {metrics['worst_annotator'] or 'undefined'}")
-    for note in coverage_notes(metrics):
-        say(note)
+    if results.questions:
+        console.print(_question_table(metrics))
+    else:
+        console.print(_annotator_table(metrics))
+        console.print(_summary_table(metrics))
+        if metrics["groups"]:
+            console.print(_group_table(metrics))
+        say(f"Worst annotator: {metrics['worst_annotator'] or 'undefined'}")
+        for note in coverage_notes(metrics):
+            say(note)
     say(f"Labels used: {labels_used(metrics)}")
     which = f"epoch {metrics['best_epoch']}, the best on validation," if metrics["epochs"] else "the frozen encoder"
     say(f"Results of {which} are in {results.folder}")
@@ -102,6 +108,16 @@ def _summary_table(metrics: dict[str, Any]) -> Table:
     for key, title in score_titles(metrics).items():
         table.add_row(title, *(number(model[key], "undefined") for model in models.values()))
     table.rows[0].style = "bold"
+    return table
+
+
+def _question_table(metrics: dict[str, Any]) -> Table:
+    questions = question_table(metrics)
+    table = new_table(*(title.replace(" (", "\n(") for title in questions.columns))
+    table.caption = "Over all test labels. `annoshot report` has each annotator's scores."
+    for name, *cells in questions.itertuples(index=False):
+        table.add_row(Text(name), *cells)
+    table.rows[-1].style = "bold"
     return table
 
 

@@ -8,13 +8,14 @@ import pandas as pd
 
 from annoshot.core.console import number
 from annoshot.core.errors import InputError, listing
-from annoshot.reporting.page import Block, Chart, ReportTable, Section, write_report
+from annoshot.reporting.page import Block, Chart, ReportTable, Section, question_pages, write_report
 from annoshot.reporting.published import Published
 from annoshot.reporting.style import COLOURS, GREY, INK, house_style, panels, shared_legend, short_name
 from annoshot.reporting.titles import title
 from annoshot.runs.folder import read_config
 from annoshot.runs.layout import METRICS, REPORT
-from annoshot.runs.results import Results
+from annoshot.runs.questions import folders_for
+from annoshot.runs.results import Results, question_scores
 from annoshot.scoring.bootstrap import RESAMPLES, Resampler
 from annoshot.scoring.constant import always
 from annoshot.scoring.groups import flat_groups
@@ -27,6 +28,7 @@ from annoshot.training.summary import (
     coverage_notes,
     group_scores,
     labels_used,
+    question_table,
     score_titles,
 )
 
@@ -36,8 +38,13 @@ _MOST_DRAWN = 40
 @house_style()
 def run_report(results: Results, settings: dict[str, Any], record: dict[str, Any]) -> Path:
     """Writes the report of a finished run, and returns its page."""
+    folder, heading = results.folder / REPORT, f"Run: {results.folder.resolve().name}"
     facts, sections = run_page(results, settings, record)
-    return write_report(results.folder / REPORT, f"Run: {results.folder.resolve().name}", facts, sections)
+    if questions := results.questions:
+        for (name, own), own_folder in zip(questions.items(), folders_for(folder, len(questions)), strict=True):
+            write_report(own_folder, f"{heading}, {name}", *run_page(own, settings, record))
+        sections.append(question_pages(questions))
+    return write_report(folder, heading, facts, sections)
 
 
 def finished_run(folder: Path) -> tuple[Results, dict[str, Any], dict[str, Any]]:
@@ -53,7 +60,6 @@ def run_page(
 ) -> tuple[dict[str, str], list[Section]]:
     """Returns the report's facts and sections."""
     metrics = results.metrics
-    annotators = annotator_scores(metrics).sort_values(["stage", "labels"], ascending=False, ignore_index=True)
     who = "simulated annotators" if settings["data.corpus"] == "demo" else "annotators"
     adapting = (
         settings["adapt.method"],
@@ -68,6 +74,13 @@ def run_page(
         "Encoder": f"{Path(settings['model.encoder']).name}, {tuning if metrics['epochs'] else 'frozen'}",
         "Labels used": labels_used(metrics),
     }
+    if results.questions:
+        caption = (
+            "Scores over all of each question's test labels. A score is n/a where a class is too rare to give one."
+        )
+        table = ReportTable("questions", caption, question_table(metrics), question_scores(metrics).reset_index())
+        return facts, [Section("Scores", [table])]
+    annotators = annotator_scores(metrics).sort_values(["stage", "labels"], ascending=False, ignore_index=True)
     averaged = annotators.nlargest(len(annotators) - metrics["too_few_labels"], "labels")
     scores: list[Block] = [
         _scores(metrics, settings, record),

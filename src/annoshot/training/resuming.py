@@ -19,6 +19,7 @@ from annoshot.runs.layout import (
     LAST_CHECKPOINT,
     METRICS,
     PREDICTIONS,
+    QUESTIONS,
     RUN_ENTRIES,
     RUN_FORMAT,
     member_folder,
@@ -97,7 +98,7 @@ class RunFolder(OutputFolder):
         metrics = self.path / METRICS
         cut_short = metrics.exists() and not ran_to_the_end(Results.load(self.path).metrics, read_config(self.path)[0])
         with super().claim(stage1_annotators=self._data.names(self._data.stage1), **facts):
-            remove_leftovers(self.path, [f"{CHECKPOINTS}/**/*", f"{ADAPTATIONS}/*"])
+            remove_leftovers(self.path, [f"{CHECKPOINTS}/**/*", f"{ADAPTATIONS}/*", f"{QUESTIONS}/*/{ADAPTATIONS}/*"])
             if cut_short:
                 metrics.unlink(missing_ok=True)  # Beside settings without the limit, it would pass for the end.
             if named := self._checkpoint_to_adopt():

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from annoshot.core.console import number
 from annoshot.core.errors import listing
+from annoshot.runs.results import question_scores
 from annoshot.scoring.constant import CONSTANT_TITLES
 from annoshot.scoring.groups import GROUP_SCORES
 from annoshot.scoring.intervals import Interval
@@ -50,6 +52,20 @@ def group_scores(metrics: dict[str, Any]) -> pd.DataFrame:
         texts = {GROUP_SCORES[key]: own.text() if key == "f1_gap" else own.level() for key, own in intervals.items()}
         rows.append({"Group": f"{group['trait']}: {group['group']}", "People": f"{group['annotators']:,}"} | texts)
     return pd.DataFrame(rows)
+
+
+def question_table(metrics: dict[str, Any]) -> pd.DataFrame:
+    """Returns a row of text for each of several questions, and one for their mean. All are over all test labels."""
+    scores = question_scores(metrics)
+    headings = {
+        "f1_pooled": "F1",
+        "f1_pooled_unadapted": "F1 (k = 0)",
+        "log_loss_pooled": "Log loss",
+        "log_loss_pooled_unadapted": "Log loss (k = 0)",
+    }
+    shown = pd.concat([scores, scores.mean().to_frame("Mean").T])[list(headings)].map(number).rename(columns=headings)
+    shown.insert(0, "Test labels", [*map("{:,}".format, scores["labels"]), ""])
+    return shown.reset_index(names="Question")
 
 
 def coverage_notes(metrics: dict[str, Any]) -> list[str]:

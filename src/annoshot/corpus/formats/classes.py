@@ -7,11 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from annoshot.core.errors import InputError, listing, suggest
-from annoshot.corpus.labels import YES_OR_NO, is_number, label_key, label_keys
+from annoshot.corpus.labels import MAX_CLASSES, YES_OR_NO, is_number, label_key, label_keys
+from annoshot.corpus.readings import Ambiguous, Reading
 from annoshot.settings import DataSettings
-from annoshot.settings.lists import list_override
+from annoshot.settings.lists import list_override, override
 
-MAX_CLASSES = 101  # A slider from 0 to 100
+Advice = Callable[[str, list[str]], str]  # Writes a setting for this question
+
 _OBVIOUS_PAIRS = (["0", "1"], ["-1", "1"], ["negative", "positive"], ["neg", "pos"])
 _MAYBE_NO_LABEL = re.compile(r"nil|missing|blank|skip(ped)?|\?+|[-–—]|#[a-z/0]+[!?]")
 _WIDEST_GAP = 3  # In steps of the scale
@@ -37,7 +39,13 @@ class Classes:
     notes: tuple[str, ...]
 
 
-def find_classes(counts: Mapping[str, int], data: DataSettings, source: str, where: Callable[[str], str]) -> Classes:
+def find_classes(
+    counts: Mapping[str, int],
+    data: DataSettings,
+    source: str,
+    where: Callable[[str], str],
+    advice: Advice = list_override,
+) -> Classes:
     """Works out the classes, where that takes no guess.
 
     Args:
@@ -45,9 +53,10 @@ def find_classes(counts: Mapping[str, int], data: DataSettings, source: str, whe
         data: What the user said about them.
         source: The file, for messages.
         where: Gives the first place that has a spelling.
+        advice: Writes `data.classes`, `data.positive` and `data.scale` for an error.
     """
     _refuse_split_labels(counts, data)
-    labels = _Labels(counts, data, source, where)
+    labels = _Labels(counts, data, source, where, advice)
     order = labels.declared_order(data.classes) if data.classes else labels.natural_order()
     groups = [[key] for key in order]
     if data.positive:
@@ -74,8 +83,10 @@ def find_classes(counts: Mapping[str, int], data: DataSettings, source: str, whe
 class _Labels:
     """The spellings in a file, grouped by key."""
 
-    def __init__(self, counts: Mapping[str, int], data: DataSettings, source: str, where: Callable[[str], str]) -> None:
-        self._data, self._source, self._where = data, source, where
+    def __init__(
+        self, counts: Mapping[str, int], data: DataSettings, source: str, where: Callable[[str], str], advice: Advice
+    ) -> None:
+        self._data, self._source, self._where, self._advice = data, source, where, advice
         keys = label_keys(counts, data.classes or (), data.skip_labels or ())
         skipped = set(map(label_key, data.skip_labels or ()))
         self.keys = {label: keys[label] for label in counts if label in keys and label_key(label) not in skipped}
@@ -98,7 +109,7 @@ class _Labels:
         if not 2 <= len(set(order)) == len(order) <= MAX_CLASSES:
             raise InputError(f"data.classes must name 2 to {MAX_CLASSES} different classes, not {listing(classes)}.")
         if unknown := [key for key in self._sizes if key not in order]:
-            longer = list_override("data.classes", [*classes, *(self.names[key] for key in unknown)])
+            longer = self._advice("data.classes", [*classes, *(self.names[key] for key in unknown)])
             raise self._fault(unknown[0], f"which is not in data.classes ({listing(classes)})", longer)
         return order
 
@@ -113,7 +124,8 @@ class _Labels:
         self._refuse_combinations(numbers + words)
         if len(self.names) == 1:
             raise InputError(
-                f"Every label in {self._source} is {listing(self.names.values())}. A task needs two classes."
+                f"Every label in {self._source} is {listing(self.names.values())}. A task needs two classes. Check "
+                f"data.label_column, or list them all: {self._advice('data.classes', [*self.names.values(), '...'])}"
             )
         if self._data.scale != "nominal":
             self._refuse_strangers(numbers, words)
@@ -131,9 +143,13 @@ class _Labels:
     def obvious_pair(self, order: list[str]) -> list[str]:
         if pair := _negative_first(order):
             return pair
-        fixes = (list_override("data.positive", [self.names[key]]) for key in order)
-        problem = f"Cannot tell which class of {self._source} is the positive one, which F1 is about. Add one of:"
-        raise InputError("\n  ".join([problem, *fixes]))
+        raise Ambiguous(
+            f"Cannot tell which class of {self._source} is the positive one, which F1 is about.",
+            (
+                Reading(f"{self.names[key]} is positive", self._advice("data.positive", [self.names[key]]))
+                for key in order
+            ),
+        )
 
     def ratings(self, order: list[str]) -> tuple[float, ...]:
         data, numeric = self._data, all(map(is_number, order))
@@ -153,7 +169,7 @@ class _Labels:
             # A code for "no answer", or a row of totals, would pass for a rating.
             cut = steps.index(max(steps)) + 1
             fewer = min(order[cut:], order[:cut], key=self._size)
-            raise self._fault(fewer[0], f"far from the others ({listing(order)})", "data.scale=ordinal")
+            raise self._fault(fewer[0], f"far from the others ({listing(order)})", self._scale("ordinal"))
         return ratings
 
     def rare_notes(self) -> list[str]:
@@ -166,23 +182,28 @@ class _Labels:
         words = {key: label for key, label in self._spellings.items() if not is_number(key)}
         parts = {key: set(map(label_key, re.split(r"[,;|#\n]", words.get(key, key)))) for key in self._spellings}
         for key, label in words.items():
-            fault = f"{self._where(label)} has the label {label[:80]!r}, but an annotator can give only one class."
+            place = f"{self._where(label)} has the label {label[:80]!r}"
             if label.startswith(("[", "{")):
-                raise InputError(f"{fault} Write a yes-or-no column for each class, and name one in data.label_column.")
+                raise InputError(f"{place}, which is no class and no list of classes. Check data.label_column.")
             known = parts[key] & self.names.keys()
-            if len(parts[key]) > 1 and (known == parts[key] or (known and re.search(r"\w[#\n|]\w", label))):
+            is_mix = known == parts[key] or (known and re.search(r"\w[#\n|]\w", label))
+            shared = [other for other in words if other != key and len(parts[other] & parts[key]) > 0]
+            if len(parts[key]) > 1 and (is_mix or (len(shared) > 1 and re.search(r"\w[#\n|;]\w", label))):
                 if any(len(parts.get(label_key(name), ())) > 1 for name in self._data.positive or ()):
                     return
-                having = [self.names[other] for other in order if min(known) in parts.get(other, ())]
+                separator = re.findall(r"[,;|#\n]", label)[0].replace("\n", r"\n")
                 every = [self.names[other] for other in order]
-                raise InputError(
-                    f"{fault}\nTo learn whether a text has {min(known)}: {list_override('data.positive', having)}"
-                    f"\nIf each combination is a class: {list_override('data.classes', every)}"
+                raise Ambiguous(
+                    f"{place}, which looks like several classes.",
+                    [
+                        Reading("each class is a yes-or-no question", override("data.class_separator", separator)),
+                        Reading("each combination is a class", self._advice("data.classes", every)),
+                    ],
                 )
 
     def _refuse_strangers(self, numbers: list[str], words: list[str]) -> None:
         """Refuses a label that may be a slip or a gap, as one such would turn the task into another kind."""
-        order, as_class = numbers + words, "data.scale=nominal"
+        order, as_class = numbers + words, self._scale("nominal")
         if numbers and words:
             fewer = min(words, numbers, key=self._size)
             raise self._fault(fewer[0], f"among {'numbers' if fewer is words else 'words'}", as_class)
@@ -195,8 +216,11 @@ class _Labels:
                 raise self._fault(key, "which may mean no label", as_class)
         if (rare := self._rare()) and len(order) - len(rare) == 2 and self._data.scale == "auto":
             common = (self.names[key] for key in order if key not in rare)
-            as_class = as_class if words else "data.scale=ordinal"
+            as_class = as_class if words else self._scale("ordinal")
             raise self._fault(rare[0], f"where nearly all are {' or '.join(common)}", as_class)
+
+    def _scale(self, scale: str) -> str:
+        return self._advice("data.scale", [scale])
 
     def _key(self, label: str) -> str:
         key = label_key(label)
@@ -212,9 +236,9 @@ class _Labels:
     def _fault(self, key: str, fault: str, as_class: str) -> InputError:
         label = self._spellings[key]
         skip = list_override("data.skip_labels", [*(self._data.skip_labels or ()), label])
-        return InputError(
-            f"{self._where(label)} has the label {label[:80]!r}, {fault}. Correct it if it is a slip."
-            f"\nIf it means no label: {skip}\nIf it is a class: {as_class}"
+        return Ambiguous(
+            f"{self._where(label)} has the label {label[:80]!r}, {fault}. Correct it if it is a slip.",
+            [Reading("it means no label", skip), Reading("it is a class", as_class)],
         )
 
 
@@ -238,4 +262,4 @@ def _refuse_split_labels(labels: Mapping[str, int], data: DataSettings) -> None:
             if parts <= set(map(label_key, given)) and not parts <= known:
                 kept = [name for name in given if label_key(name) in known or label_key(name) not in parts]
                 fix = list_override(f"data.{setting}", [*kept, label])
-                raise InputError(f"The label {label!r} has a comma, so it needs quotes:\n  {fix}")
+                raise Ambiguous(f"The label {label!r} has a comma, so it needs quotes.", [Reading("it is meant", fix)])

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from annoshot.core.errors import InputError, listing, suggest
 from annoshot.corpus.formats.delimited import HeaderScore
 from annoshot.corpus.formats.table import Table, column_key
+from annoshot.corpus.labels import MAX_CLASSES
+from annoshot.corpus.readings import Ambiguous, Reading
 
 PEOPLE = "annotator|rater|worker|coder|label+er|judge|participant|respondent|reviewer|contributor"
 _THINGS = "text|tweet|post|comment|sentence|message|document|doc|utterance|review"
@@ -35,7 +37,7 @@ _BARRED_PREFIXES = {
     "annotator": ("input", "text", "answer"),
     "user": ("input", "text", "answer"),
 }
-_MOST_FIXES = 8
+_FEW_VALUES, _WORDS_OF_A_CLASS = 11, 4
 
 
 @functools.lru_cache(4096)
@@ -46,7 +48,11 @@ def plain(name: str) -> str:
 
 def field_name(name: str) -> str:
     """Returns the name that a column has in a joined text, however the file spells it."""
-    return column_key(name[found.end() :] if (found := _PREFIX.match(name)) else name)
+    return column_key(without_prefix(name))
+
+
+def without_prefix(name: str) -> str:
+    return name[found.end() :] if (found := _PREFIX.match(name)) else name
 
 
 def prefix(name: str) -> str:
@@ -67,6 +73,15 @@ def is_bookkeeping(name: str) -> bool:
     """Whether a column's name says that it holds neither a text nor a label."""
     is_known = any(usual([name], role) for role in ("id", "split", "time"))
     return is_known or prefix(name) == "assignment" or bool(_BOOKKEEPING.fullmatch(plain(name)))
+
+
+def is_closed(table: Table, name: str) -> bool:
+    """Whether a column could hold answers from a fixed set: a few short values, which are not sentences or ids."""
+    cells = table.peek(name)
+    if len(values := [value for value in cells.categories[: 3 * MAX_CLASSES + 1] if value]) > 3 * MAX_CLASSES:
+        return False
+    repeat = len(values) <= int((cells != "").sum()) / 2
+    return repeat or (len(values) <= _FEW_VALUES and all(len(value.split()) <= _WORDS_OF_A_CLASS for value in values))
 
 
 def header_score(expected: Iterable[str | None]) -> HeaderScore:
@@ -92,11 +107,15 @@ class Finder:
 
     Attributes:
         free: The columns that hold something and have no role yet.
+        taken: Those that have one.
+        takes_settings: Whether the `data.*` settings apply.
     """
 
     def __init__(self, table: Table, setting: str | None) -> None:
         self.table, self._setting = table, setting
         self.free = [name for name in table.names if table.is_filled(name)]
+        self.taken: set[str] = set()
+        self.takes_settings = (setting or "").startswith("data.")
 
     def find(self, role: str, named: str | None = None, preferred: Sequence[str | None] = ()) -> str | None:
         """Returns the column that the user named, else the first preferred one that is filled, else the usual one."""
@@ -119,9 +138,13 @@ class Finder:
         raise self.doubt(role, self.text_like() if role == "text" else self._unfamiliar(), found_none=True)
 
     def named_fields(self, names: Sequence[str]) -> list[str]:
-        """Returns the columns of texts that the user listed. One name may have been split at its own commas."""
+        """Returns the columns of texts that the user listed."""
+        return [self.require("text", name) for name in self.rejoined(names)]
+
+    def rejoined(self, names: Sequence[str]) -> list[str]:
+        """Returns a setting's list, or the one column whose name it is when split at its own commas."""
         whole = [name for name in self.table.names if [part.strip() for part in name.split(",")] == list(names)]
-        return [self.require("text", name) for name in whole or names]
+        return whole or list(names)
 
     def text_fields(self, preferred: Sequence[str] = ()) -> list[str]:
         """Returns the fields of a text that is an object, or else the one column of texts, if there is one."""
@@ -134,32 +157,12 @@ class Finder:
             return [self.take(found, "text")] if found else []
         return [name] if (name := self.find("text", preferred=preferred)) else []
 
-    def label(self, other_questions: Sequence[str] = ()) -> str:
-        """Returns the answer in a tool's export, else the column with a usual name, else the only one left."""
-        left = [name for name in self.unexplained() if name not in other_questions]
-        if answers := [name for name in left if prefix(name) == "answer"]:
-            return self.take(spelt_like("label", answers) or answers, "label")
-        # An unfilled column must not make way for one that means something else.
-        empty = [name for name in self.table.names if not self.table.is_filled(name) and prefix(name) != "input"]
-        left = [name for name in left if not prefix(name)]
-        if found := usual(left + empty, "label"):
-            return self.take(found, "label")
-        if len(one_hot := [name for name in left if re.fullmatch(r".+\.-?\d+", name)]) > 1:
-            others = [name for name in left if name not in one_hot and len(self.table.peek(name).categories) < 10]
-            raise InputError(
-                f"{self.table.source} has a rating in one-hot columns, {listing(one_hot)}. Each alone says only "
-                "whether the rating is that value. To learn the rating, write it in one column, named label."
-                + (f"\nFor another question:{self._fixes('label', others)}" if others and self._setting else "")
-            )
-        if left:
-            return self.take(left, "label")
-        raise self.doubt("label", [], found_none=True)
-
     def take(self, found: list[str], role: str) -> str:
         """Gives a role to the only column that fits it."""
         if len(found) > 1:
             raise self.doubt(role, found)
         self.free = [name for name in self.free if name != found[0]]
+        self.taken.add(found[0])
         return found[0]
 
     def with_prefix(self, wanted: str) -> list[str]:
@@ -174,22 +177,19 @@ class Finder:
         sizes = {name: _words_size(self.table, name) for name in self._unfamiliar()}
         return sorted(filter(sizes.__getitem__, sizes), key=lambda name: -sizes[name])
 
-    def doubt(self, role: str, candidates: list[str], found_none: bool = False) -> InputError:
+    def doubt(self, role: str, candidates: list[str], found_none: bool = False) -> Ambiguous:
         """Returns an error with a line to paste for each column that could have a role."""
         role = "annotator" if role == "user" else role
         problem = f"Cannot tell which column of {self.table.source} holds the {role}. "
         problem += f"{self.contents()}." if found_none else f"It could be {listing(candidates)}."
         if self._setting is None or not candidates:
-            return InputError(f"{problem} Give it the name {role}, and no other column such a name.")
-        return InputError(f"{problem} Name it, as in:{self._fixes(role, candidates)}")
+            return Ambiguous(f"{problem} Give it the name {role}, and no other column such a name.")
+        setting = self._setting.format(role)
+        return Ambiguous(problem, (Reading(f"it is {name[:40]}", shlex.quote(setting + name)) for name in candidates))
 
     def contents(self) -> str:
         names = (name[:40] if self.table.is_filled(name) else f"{name} (empty)" for name in self.table.names)
         return f"Its columns are {listing(names)}"
-
-    def _fixes(self, role: str, names: list[str]) -> str:
-        setting = str(self._setting).format(role)
-        return "".join(f"\n  {shlex.quote(setting + name)}" for name in names[:_MOST_FIXES])
 
     def _unfamiliar(self) -> list[str]:
         return [name for name in self.unexplained() if not usual([name], "annotator") and not usual([name], "label")]

@@ -7,15 +7,19 @@ answered. `text.*` are the fields of one text.
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from annoshot.core.errors import InputError
 from annoshot.corpus.formats import label_studio
+from annoshot.corpus.formats.columns import usual
+from annoshot.corpus.formats.several_classes import NONE_CHOSEN
 from annoshot.corpus.formats.table import Origin, Table, column_key, first_row
+from annoshot.corpus.readings import Ambiguous, Reading
 
 Entry = dict[str, Any]
 
@@ -83,27 +87,37 @@ def unpack(export: Export, frame: pd.DataFrame, origin: Origin, labels: bool) ->
     return pd.DataFrame(rows, index=pd.Index(numbers), dtype=object), left_out
 
 
-def accepted_rows(table: Table, label_column: str | None, all_submitted: bool | None = None) -> Table:
+def accepted_rows(table: Table, label_columns: Sequence[str | None], all_submitted: bool | None = None) -> Table:
     """Leaves out the rows that a tool marks as rejected, unfinished or unclear.
 
     Args:
         table: Has a row per label.
-        label_column: Is read as labels, even if it is such a mark.
+        label_columns: Are read as labels, even if one is such a mark.
         all_submitted: The setting of that name, or None in a command without it.
     """
     for name, (values, what) in _MARKS.items():
-        if table.find(name) and column_key(name) != column_key(label_column or ""):
+        if table.find(name) and column_key(name) not in map(column_key, filter(None, label_columns)):
             marks = table.column(name)
             table = table.keep(~marks.isin([mark for mark in marks.categories if mark.casefold() in values]), what)
     if not len(table):
         raise InputError(f"No row of {table.source} is left." + "".join(f" {what}: all." for what in table.left_out))
     if table.find(_ARGILLA_STATUS) and not all_submitted and "unknown" in (marks := table.column(_ARGILLA_STATUS)):
-        raise InputError(
+        raise Ambiguous(
             f"{table.where(first_row(marks == 'unknown'))} does not say whether its responses were submitted, so they "
-            "may be drafts or discarded. Export dataset.records.to_list(flatten=True) as JSON, which says so."
-            + ("" if all_submitted is None else "\nIf all were submitted: data.all_submitted=true")
+            "may be drafts or discarded. Export dataset.records.to_list(flatten=True) as JSON, which says so.",
+            [] if all_submitted is None else [Reading("all were submitted", "data.all_submitted=true")],
         )
     return table
+
+
+def refuse_unnamed_sessions(table: Table) -> None:
+    if table.origins[0].format.startswith("Prodigy"):
+        answered = np.any([table.peek(name) != "" for name in table.names if name.startswith("answer.")], axis=0)
+        if (unnamed := answered & (table.column("annotator") == "")).any():
+            raise InputError(
+                f"{table.where(first_row(unnamed))} comes from an unnamed session. Put the person's name in its "
+                "_annotator_id, or give a folder with a file for each person."
+            )
 
 
 def pair_labels(annotators: Any, labels: Any) -> list[tuple[str, Any]]:
@@ -134,6 +148,8 @@ def _lewidi_item(entry: Entry) -> Entry:
 def _lewidi_labels(entry: Entry) -> Iterator[Entry]:
     labels = entry["annotations"]
     pairs = list(labels.items()) if isinstance(labels, dict) else pair_labels(entry["annotators"], labels)
+    if entry.get("annotation task") == "natural language inference":  # VariErrNLI allows several classes.
+        pairs = [(annotator, str(label).split(",")) for annotator, label in pairs]
     info = entry.get("other_info") or {}
     others = info.get("other annotations") or info.get("other_annotations") or {}
     further = {task: cells for task, given in others.items() if len(cells := str(given).split(",")) == len(pairs)}
@@ -157,9 +173,9 @@ def _prodigy_labels(task: Entry) -> Iterator[Entry | str]:
         yield "Ignored tasks and rejected choices"
         return
     if not who or _UNNAMED_SESSION.search(str(who)):
-        raise MalformedEntry("comes from an unnamed session. Put the person's name in its _annotator_id")
+        who = None
     if "accept" in task:
-        answers = {"accept": task["accept"]}
+        answers = {"accept": task["accept"] or NONE_CHOSEN}
     else:
         name = task.get("label", "accepted")
         answers = {name: {"accept": name, "reject": f"not {name}"}[answer]}
@@ -188,6 +204,39 @@ def _argilla_labels(record: Entry) -> Iterator[Entry]:
         yield {"annotator": user, "answer": given, _ARGILLA_STATUS: status or "unknown"}
 
 
+def _nested_key(entry: Entry) -> str | None:
+    """Returns the key under which an entry lists its labels, each with its giver."""
+    for key, value in entry.items():
+        first = value[0] if isinstance(value, list | np.ndarray) and len(value) else None
+        if isinstance(first, dict) and len(first) > 1 and (usual(first, "annotator") or usual(first, "user")):
+            return key
+    return None
+
+
+def _is_nested(entry: Entry) -> bool:
+    """A table with a row per label may list something else with its users, such as comments."""
+    names = [name for name in entry if name != _nested_key(entry)]
+    return (
+        len(names) < len(entry) and not usual(names, "annotator") and not str(_nested_key(entry)).startswith("Comments")
+    )
+
+
+def _nested_item(entry: Entry) -> Entry:
+    """The item's own `label` is an aggregate."""
+    left_out = (_nested_key(entry), *usual(entry, "label"))
+    item = {key: value for key, value in entry.items() if key not in left_out}
+    if not usual(item, "text") and (tokens := [key for key in item if key.endswith("tokens")]):  # As in HateXplain
+        item["text"] = " ".join(item.pop(tokens[0]))
+    return item
+
+
+def _nested_labels(entry: Entry) -> Iterator[Entry]:
+    for label in entry[key] if (key := _nested_key(entry)) else ():
+        who = (usual(label, "annotator") or usual(label, "user") or [""])[0]
+        own = [name for name in label if not usual([name], "id") and not usual([name], "text")]  # Not the item's
+        yield {"annotator" if name == who else name: label[name] for name in own}
+
+
 def _listed(values: Any) -> list[Any]:
     if isinstance(values, str):
         raise MalformedEntry("holds its responses as text, not as lists. Export JSON or Parquet")
@@ -209,4 +258,5 @@ _EXPORTS = (
         _argilla_labels,
     ),
     Export("LeWiDi", _is_lewidi, _lewidi_item, _lewidi_labels),
+    Export("nested", _is_nested, _nested_item, _nested_labels),
 )

@@ -10,7 +10,8 @@ from annoshot.corpus.formats.table import cell_text
 
 # Its exports have an `annotator` of their own, which numbers the accounts, so ours goes by another name.
 ASSIGNED_TO = "assigned_to"
-_KINDS = ("choices", "rating", "number")
+PATH_JOINT = " › "
+_KINDS = ("choices", "taxonomy", "rating", "number")
 
 
 def tasks(items: pd.DataFrame) -> list[dict[str, Any]]:
@@ -39,7 +40,7 @@ def labels(task: dict[str, Any]) -> Iterator[dict[str, Any] | str]:
             if given := _answers(result.get("value", {})):
                 answers.setdefault(result["from_name"], []).extend(given)
             else:
-                yield "Results that are not a choice or a rating of the whole text"
+                yield "Results that are not a choice, a taxonomy or a rating of the whole text"
         who = annotation.get("completed_by")
         yield {
             "annotator": who.get("email") or who["id"] if isinstance(who, dict) else who,
@@ -64,4 +65,6 @@ def _answers(value: dict[str, Any]) -> list[Any]:
     kind = next((kind for kind in _KINDS if kind in value), None)
     if kind is None or "start" in value:
         return []
+    if kind == "taxonomy":
+        return [PATH_JOINT.join(path) for path in value[kind]]
     return list(value[kind]) if kind == "choices" else [value[kind]]

@@ -8,6 +8,7 @@ import pandas as pd
 from annoshot.core.errors import InputError, listing
 from annoshot.corpus.formats import sources, wide
 from annoshot.corpus.formats.columns import Finder, is_bookkeeping, plain, spelt_like
+from annoshot.corpus.formats.folders import named_paths
 from annoshot.corpus.formats.table import Table
 from annoshot.corpus.labels import MISSING, is_number, label_key
 from annoshot.corpus.names import normalise_name
@@ -23,7 +24,7 @@ def traits_file(data: DataSettings) -> Path | None:
     """Returns the file that the settings name, or else the one that LeWiDi keeps beside a corpus's splits."""
     if data.traits_file:
         return Path(data.traits_file).expanduser()
-    found = sorted(Path(data.path).expanduser().glob(_LEWIDI_FILE)) if data.path and data.traits != [] else []
+    found = sorted(named_paths(data.path)[0].glob(_LEWIDI_FILE)) if data.path and data.traits != [] else []
     return found[0] if len(found) == 1 and data.corpus == "custom" else None
 
 

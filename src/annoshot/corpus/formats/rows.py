@@ -1,6 +1,6 @@
 """From a table whose columns are known to a row per label."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +8,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from annoshot.core.arrays import Indices
-from annoshot.core.errors import InputError
+from annoshot.core.csv_files import unguard
+from annoshot.core.errors import InputError, listing
 from annoshot.core.texts import canonical, join_fields
 from annoshot.corpus.annotations import check_limits
 from annoshot.corpus.formats import label_studio
 from annoshot.corpus.formats.columns import Finder, plain, prefix
-from annoshot.corpus.formats.table import Cells, Table, first_row
+from annoshot.corpus.formats.questions import LabelColumn, ticks
+from annoshot.corpus.formats.table import Cells, Table, combinations, each, first_row
 from annoshot.corpus.formats.times import time_error, time_readings
+from annoshot.corpus.labels import label_key
+from annoshot.corpus.layout import check_questions
 from annoshot.corpus.names import normalise_name
 
 # Columns that tell which of two labels came later. Each settles the ties of those before it.
@@ -24,23 +28,39 @@ _LONGEST_DURATION = 1e8  # A column named `time` may hold the seconds that a lab
 
 @dataclass(frozen=True)
 class Columns:
-    """The names of the columns to read. The labels are either in `label`, or in the `wide` ones."""
+    """The columns to read. Without an `annotator`, each of the `labels` says whose it is."""
 
     text: Sequence[str]
     id: str | None
     annotator: str | None
-    label: str | None
-    wide: Sequence[str]
+    labels: Sequence[LabelColumn]
     split: str | None = None
+    question: str | None = None
+
+    @property
+    def people(self) -> list[str]:
+        """Those who have columns of their own."""
+        return list(dict.fromkeys(column.annotator for column in self.labels if column.annotator))
 
 
-def label_cells(table: Table, columns: Columns) -> pd.DataFrame:
-    """Returns each label's `annotator` and `cell`, indexed by its row. A row without a label is there once."""
-    if columns.label:
-        rows, names, cells = np.arange(len(table)), table.column(columns.annotator or ""), table.column(columns.label)
-    else:
-        rows, names, cells = _wide_cells(table, columns.wide)
-    return pd.DataFrame({"annotator": each(normalise_name, names), "cell": each(label_studio.unwrap, cells)}, rows)
+def label_cells(table: Table, columns: Columns) -> dict[str, pd.DataFrame]:
+    """Returns each question's labels, as `annotator` and `cell` indexed by row. A row without any is there once."""
+    groups: dict[str, dict[str | None, list[LabelColumn]]] = {}
+    spellings: dict[str, str] = {}
+    for column in columns.labels:
+        question = spellings.setdefault(canonical(column.question), column.question)
+        person = column.annotator and normalise_name(column.annotator)
+        groups.setdefault(question, {}).setdefault(person, []).append(column)
+    check_questions(len(groups))
+    named, found = each(normalise_name, table.column(columns.annotator or "")), {}
+    for question, by_person in groups.items():
+        own = {person: _one_column(table, parts) for person, parts in by_person.items()}
+        if None in own:
+            rows, names, cells = np.arange(len(table)), named, own[None]
+        else:
+            rows, names, cells = _wide_cells({str(name): one for name, one in own.items()})
+        found[question] = pd.DataFrame({"annotator": names, "cell": each(label_studio.unwrap, cells)}, rows)
+    return _by_question_column(table, columns.question, found) if columns.question else found
 
 
 def joined_texts(table: Table, columns: Sequence[str], field_names: Sequence[str]) -> Cells:
@@ -113,32 +133,46 @@ def refuse_misspelt_names(table: Table, labels: pd.DataFrame) -> None:
                 )
 
 
-def each(function: Callable[..., str], *columns: Cells) -> Cells:
-    """Applies a function to each row, calling it once for equal rows."""
-    combination = combinations(*columns)
-    examples = np.empty(combination.max() + 1, dtype=np.int64)
-    examples[combination] = np.arange(len(combination))
-    results = list(map(function, *(np.asarray(column[examples]).tolist() for column in columns)))
-    codes, distinct = pd.factorize(pd.Index(results, dtype=object))
-    return pd.Categorical.from_codes(codes[combination], distinct)
+def _one_column(table: Table, parts: Sequence[LabelColumn]) -> Cells:
+    """Returns one question's column, or the class that is ticked among its one-hot columns."""
+    if parts[0].of_class is None or any(part.of_class is None for part in parts):
+        if len(parts) > 1:
+            names = listing(part.name for part in parts)
+            raise InputError(f"The columns {names} of {table.source} all answer {parts[0].question}. Name them apart.")
+        return table.column(parts[0].name)
+    ticked = np.array([np.zeros(len(table), bool), *(ticks(table, part.name) for part in parts)])
+    if (several := ticked.sum(axis=0) > 1).any():
+        raise InputError(
+            f"{table.where(first_row(several))} has a 1 in several of the one-hot columns "
+            f"{listing((part.name for part in parts), most=6)}. Correct it, or if each column is a question of its "
+            "own, write {question} in place of {class}."
+        )
+    classes: Cells = pd.Categorical(["", *(str(part.of_class) for part in parts)])[ticked.argmax(axis=0)]
+    return classes
 
 
-def combinations(*columns: Cells) -> Indices:
-    """Numbers the rows from 0, giving equal rows one number."""
-    numbers = np.zeros(len(columns[0]), dtype=np.int64)
-    for column in columns:
-        numbers = pd.factorize(numbers * len(column.categories) + column.codes)[0]
-    return numbers
+def _by_question_column(table: Table, column: str, found: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    spellings: dict[str, str] = {}
+    cells = table.column(column)
+    check_questions(len({label_key(unguard(name)) for name in cells.categories[:10_000]} - {""}) * len(found))
+    questions = each(lambda name: spellings.setdefault(label_key(unguard(name)), unguard(name)), cells)
+    divided = {}
+    for within, labels in found.items():
+        asked = questions[labels.index.to_numpy()]
+        refuse_gaps(table, column, labels.index.to_numpy()[(asked == "") & (labels["cell"] != "")])
+        for name in filter(None, questions.categories):
+            divided[name if len(found) == 1 else f"{name}.{within}"] = labels[asked == name]
+    return divided
 
 
-def _wide_cells(table: Table, names: Sequence[str]) -> tuple[Indices, Cells, Cells]:
-    """Returns the row, column and text of each filled cell, and of one empty cell for a row without any."""
-    filled = [np.flatnonzero(table.column(name) != "") for name in names]
-    check_limits(sum(map(len, filled)), len(names))
-    empty = np.setdiff1d(np.arange(len(table)), np.concatenate(filled))
-    owners = pd.Categorical([*names, ""]).repeat([*map(len, filled), len(empty)])
-    cells = [np.asarray(table.column(name)[rows]) for name, rows in zip(names, filled, strict=True)]
-    return np.concatenate([*filled, empty]), owners, pd.Categorical(np.concatenate([*cells, [""] * len(empty)]))
+def _wide_cells(own: dict[str, Cells]) -> tuple[Indices, Cells, Cells]:
+    """Returns the row, owner and text of each filled cell, and of one empty cell for a row without any."""
+    filled = [np.flatnonzero(cells != "") for cells in own.values()]
+    check_limits(sum(map(len, filled)), len(own))
+    empty = np.setdiff1d(np.arange(len(next(iter(own.values())))), np.concatenate(filled))
+    owners = pd.Categorical([*own, ""]).repeat([*map(len, filled), len(empty)])
+    texts = [np.asarray(cells[rows]) for cells, rows in zip(own.values(), filled, strict=True)]
+    return np.concatenate([*filled, empty]), owners, pd.Categorical(np.concatenate([*texts, [""] * len(empty)]))
 
 
 def _is_older(table: Table, column: str, rivals: pd.DataFrame) -> NDArray[np.bool_]:

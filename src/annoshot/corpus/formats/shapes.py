@@ -1,109 +1,69 @@
-"""Refusing tables in which a row or a cell is not one person's answer to one question about one text."""
+"""Bringing any table of labels into a shape in which a row is about one text."""
 
-import re
 from collections.abc import Sequence
 
-import pandas as pd
+from annoshot.core.errors import InputError, suggest
+from annoshot.corpus.formats.columns import Finder, spelt_like
+from annoshot.corpus.formats.slots import has_slots, unfold_slots
+from annoshot.corpus.formats.surveys import is_survey, unfold_survey
+from annoshot.corpus.formats.table import Table
+from annoshot.corpus.labels import YES_OR_NO, label_key
+from annoshot.corpus.layout import Layout
+from annoshot.corpus.readings import Ambiguous, Reading
+from annoshot.settings.lists import list_override
 
-from annoshot.core.errors import InputError, listing
-from annoshot.corpus.formats.columns import PEOPLE, Finder, plain, prefix, usual
-from annoshot.corpus.formats.table import Table, column_key, first_row
 
-_ROW_PER_LABEL = "Write a row per label, with the columns text, annotator and label."
-_NAMES_SLOT = re.compile(rf"({PEOPLE}|ann|user|name)[a-z]?(id|name)?#(id|name)?")
-_QUESTION = re.compile("(question|dimension|aspect|attribute|criterion)(id|name|type)?|task(name|type)?")
-_MOST_QUESTIONS = 100
+def drop_rows(table: Table, rules: Sequence[str], required: bool) -> Table:
+    """Leaves out the rows that a `COLUMN=VALUE` describes. Unless `required`, the column may be absent."""
+    for rule in rules:
+        column, equals, value = map(str.strip, rule.partition("="))
+        if not equals:
+            raise InputError(f"Write data.drop_rows as COLUMN=VALUE, such as status=rejected, not {rule!r}.")
+        if found := spelt_like(column, table.names):
+            cells = table.column(found[0])
+            marked = cells.isin([cell for cell in cells.categories if _key(cell) == _key(value)])
+            table = table.keep(~marked, f"Rows with {rule}")
+        elif required:
+            raise InputError(f"There is no column {column} for data.drop_rows. {suggest(column, table.names)}")
+    if not len(table):
+        raise InputError(f"No row of {table.source} is left." + "".join(f" {what}: all." for what in table.left_out))
+    return table
+
+
+def shaped_as_in_training(table: Table, layout: Layout) -> Table:
+    """Does to a later file what was done to the corpus, as far as the file has the same shape."""
+    has_texts = any(spelt_like(field, table.names) for field in (*layout.text_fields, "text"))
+    if has_slots(table, layout.slot_columns):
+        table = unfold_slots(table, layout.slot_columns)
+    elif not has_texts and (is_survey(table) or (layout.survey_columns and not table.find("item_id"))):
+        table = unfold_survey(
+            table, layout.survey_columns, next(iter(spelt_like(layout.respondent, table.names)), None)
+        )
+    return drop_rows(table, layout.drop_rows, required=False)
 
 
 def no_texts(finder: Finder) -> InputError:
     """Returns why a table has no column of texts."""
-    table = finder.table
-    is_survey = any(cell.startswith('{"ImportId"') for name in finder.free[:1] for cell in table.peek(name)[:2])
-    if is_survey or sum(len(name.split()) > 3 for name in table.names) > 1:
-        return InputError(
-            f"{table.source} has a row per person and a column per text, as a survey has. {_ROW_PER_LABEL}"
+    if not (candidates := finder.text_like()):
+        hint = (
+            "name that in data.texts_file" if finder.takes_settings else "join them to this one, in a column named text"
         )
-    refuse_nested_labels(finder)
-    if candidates := finder.text_like():
-        return finder.doubt("text", candidates, found_none=True)
-    return InputError(
-        f"No column of {table.source} holds texts. {finder.contents()}. "
-        "If the texts are in another file, join them to this one by id, in a column named text."
-    )
+        return InputError(
+            f"No column of {finder.table.source} holds texts. {finder.contents()}. "
+            f"If the texts are in another file, {hint}."
+        )
+    doubt = finder.doubt("text", candidates, found_none=True)
+    prose = [name for name in finder.free if name in candidates and _holds_prose(finder.table, name)]
+    if len(prose) < 2 or not finder.takes_settings:
+        return doubt
+    together = Reading(f"{', '.join(prose)} make up one text", list_override("data.text_column", prose))
+    return Ambiguous(doubt.problem, [together, *doubt.readings])
 
 
-def refuse_nested_labels(finder: Finder) -> None:
-    for name in finder.free:
-        if re.search(f"{PEOPLE}|annotation|label", plain(name)) and str(finder.table.peek(name)[0]).startswith("[{"):
-            raise InputError(f"{finder.table.where(0)} has a list of objects in {name}. {_ROW_PER_LABEL}")
+def _holds_prose(table: Table, name: str) -> bool:
+    cells = table.peek(name).categories[:100]
+    return sum(" " in cell for cell in cells) > len(cells) / 4
 
 
-def refuse_slots(table: Table, text: Sequence[str]) -> None:
-    """Refuses rows with several items, such as `text_1, text_2, rude_1, rude_2`, or several names with their labels.
-
-    Args:
-        table: Any table of labels.
-        text: The columns that are known to make up one text, if any are.
-    """
-    unnamed = not text and not usual(table.names, "text")
-    texts = [name for name in table.names if prefix(name) == "input" or _is_numbered_text(name)] if unnamed else text
-    series = _series(table.names)
-    for stem, slots in series.items():
-        others = [other for other in series.values() if other is not slots and other.keys() == slots.keys()]
-        names = list(slots.values())
-        if not others:
-            continue
-        if set(names) & set(texts) and not set(names) <= set(text):
-            raise InputError(
-                f"A row of {table.source} holds several items ({listing(names, most=3)}), each with its own "
-                f"answer ({listing(others[-1].values(), most=3)}). {_ROW_PER_LABEL}"
-            )
-        if _NAMES_SLOT.fullmatch(stem) and _hold_names(table, names):
-            raise InputError(
-                f"The columns {listing(others[0].values(), most=3)} of {table.source} are slots, which different "
-                f"people fill, as {listing(names, most=3)} say. {_ROW_PER_LABEL}"
-            )
-
-
-def refuse_questions_in_rows(finder: Finder, labels: pd.DataFrame) -> None:
-    """Refuses labels that an unread column divides into answers to different questions.
-
-    Args:
-        finder: Has handed out the columns that are read.
-        labels: `item_id` and `annotator`, indexed by row.
-    """
-    table, rows = finder.table, labels.index.to_numpy()
-    repeats = labels.duplicated(["item_id", "annotator"]).sum() if finder.unexplained() else 0
-    for name in finder.unexplained():
-        is_question = bool(_QUESTION.fullmatch(plain(name)))
-        if not (is_question or repeats > len(labels) / 5) or len(table.peek(name).categories) > _MOST_QUESTIONS:
-            continue
-        asked = labels.assign(question=table.peek(name)[rows])
-        varies = asked.duplicated("item_id") & ~asked.duplicated(["item_id", "question"])
-        explains = asked.duplicated(["item_id", "annotator", "question"]).sum() < repeats / 10
-        if explains or (is_question and varies.any()):
-            raise InputError(
-                f"{table.where(rows[first_row(varies)])} labels an item again, under another {name} "
-                f"({listing((value[:40] for value in table.peek(name).categories), most=5)}). A run learns one "
-                f"question. Keep the rows of one {name}, or remove that column if they all answer the same."
-            )
-
-
-def _series(names: Sequence[str]) -> dict[str, dict[str, str]]:
-    """Returns the columns by number, for each name that runs through several numbers. `#` stands for the number."""
-    series: dict[str, dict[str, str]] = {}
-    for name in names:
-        if numbered := re.fullmatch(r"(\D*)(\d+)(\D*)", column_key(name).replace("_", "")):
-            series.setdefault(f"{numbered[1]}#{numbered[3]}", {})[numbered[2]] = name
-    return {stem: slots for stem, slots in series.items() if len(slots) > 1}
-
-
-def _is_numbered_text(name: str) -> bool:
-    return bool(usual([re.sub(r"\d", "", name)], "text"))
-
-
-def _hold_names(table: Table, columns: list[str]) -> bool:
-    """Two people's labels agree in some row. Their names never do, and change from row to row."""
-    first, second = (pd.Series(table.peek(name), dtype=object) for name in columns[:2])
-    changes = any(len(set(table.peek(name).categories) - {""}) > 1 for name in columns)
-    return changes and not ((first == second) & (first != "")).any()
+def _key(cell: str) -> object:
+    return YES_OR_NO.get(key := label_key(cell), key)

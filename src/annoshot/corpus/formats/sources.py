@@ -1,6 +1,5 @@
-"""Reading a `Table` from a file, a folder of split files or a DataFrame."""
+"""Reading a `Table` from a file or a DataFrame."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -8,12 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from annoshot.core.errors import InputError, listing
+from annoshot.core.errors import InputError
 from annoshot.corpus.formats.columns import header_score
 from annoshot.corpus.formats.exports import find_export, unpack
-from annoshot.corpus.formats.files import FILE_TYPES, PARQUET, FileType, file_type, reading
+from annoshot.corpus.formats.files import PARQUET, FileType, file_type, reading
 from annoshot.corpus.formats.table import Origin, Table
-from annoshot.corpus.splits import SPLIT_OF_WORD
 
 MAX_STREAMED_BYTES = 2 * 2**30
 MAX_ROWS = 10_000_000
@@ -67,35 +65,11 @@ def read_table(source: Source, expected: Iterable[str | None] = (), most_rows: i
     return table.keep(~table.blank[table.rows])
 
 
-def read_split_files(folder: Path, expected: Iterable[str | None], also_read: Path | None = None) -> Table:
-    """Reads the `split_files` of a folder as one table, and counts the other files but `also_read`."""
-    files = split_files(folder).values()
-    table = Table.concat(str(folder), [read_table(file, expected) for file in files])
-    if others := [file.name for file in table_files(folder) if file not in (*files, also_read)]:
-        table.left_out[f"Files named after no split ({listing(others, most=5)})"] = len(others)
-    return table
-
-
-def table_files(folder: Path) -> list[Path]:
-    """Returns the files of a folder whose endings are those of a supported format."""
-    return [file for file in sorted(folder.glob("[!.~]*")) if file.suffix.casefold() in FILE_TYPES]
-
-
-def split_files(folder: Path) -> dict[str, Path]:
-    """Returns the files of a folder that are named after a split, such as `train.csv` or `MP_dev.json`."""
-    files: dict[str, Path] = {}
-    for file in table_files(folder):
-        splits = {SPLIT_OF_WORD[word] for word in re.split(r"[\W_]+", file.stem.casefold()) if word in SPLIT_OF_WORD}
-        if len(splits) == 1 and files.setdefault(split := splits.pop(), file) != file:
-            raise InputError(f"{folder} has two {split} files, {files[split].name} and {file.name}. Keep only one.")
-    return files
-
-
 def _tables(frames: Iterable[pd.DataFrame], origin: Origin, labels: bool) -> Iterator[Table]:
     export = None
     for number, frame in enumerate(frame for frame in frames if len(frame)):
         if number == 0 and (export := find_export(frame)):
-            origin = replace(origin, format=f"{export.name} {origin.format}")
+            origin = replace(origin, format=f"{export.name} {origin.format}", is_export=True)
         rows, left_out = unpack(export, frame, origin, labels) if export else (frame, Counter())
         yield replace(Table.of(rows, origin), left_out=left_out)
 

@@ -4,7 +4,7 @@ import functools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -28,11 +28,12 @@ _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """A file, the name of its format, and what that calls a row."""
+    """A file, the name of its format, and what that calls a row. `is_export` says that a tool nested its labels."""
 
     file: str
     format: str
     row: str
+    is_export: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,33 @@ class Table:
         dropped = Counter({others: int((~wanted).sum())} if others else {})
         return replace(self, rows=self.rows[wanted], left_out=self.left_out + dropped)
 
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        """Returns only these columns, under new names."""
+        old_keys = {column_key(new): column_key(old) for old, new in names.items()}
+        return replace(
+            self,
+            spellings={column_key(new): new for new in names.values()},
+            cells={key: self._chunks(old) for key, old in old_keys.items()},
+            faults={key: self.faults[old] for key, old in old_keys.items() if old in self.faults},
+        )
+
+    def without(self, names: Iterable[str]) -> "Table":
+        dropped = set(map(column_key, names))
+        return self.renamed({name: name for key, name in self.spellings.items() if key not in dropped})
+
+    def with_column(self, name: str, cells: Cells) -> "Table":
+        """Adds or replaces a column."""
+        codes, key = np.zeros(len(self.numbers), np.int32), column_key(name)
+        codes[self.rows] = cells.codes
+        chunk = pa.DictionaryArray.from_arrays(codes, pa.array(cells.categories.tolist(), pa.large_string()))
+        return replace(self, spellings=self.spellings | {key: name}, cells=self.cells | {key: [chunk]})
+
+    def stacked(self, parts: Sequence["Table"]) -> "Table":
+        """Joins tables that were made from this one. Rows that came from one row stay together, in the file's order."""
+        joined = Table.concat(self.source, parts)
+        order = np.argsort(np.concatenate([part.rows for part in parts]), kind="stable")
+        return replace(joined, rows=joined.rows[order], left_out=self.left_out)
+
     def where(self, row: int) -> str:
         """Returns a row's place, such as `Line 7 of labels.csv`."""
         origin = self.origins[self.rows[row]]
@@ -160,6 +188,24 @@ class Table:
         return [_encoded(pa.repeat(pa.scalar("", pa.large_string()), len(self.numbers)))]
 
 
+def each(function: Callable[..., str], *columns: Cells) -> Cells:
+    """Applies a function to each row, calling it once for equal rows."""
+    combination = combinations(*columns)
+    examples = np.empty(combination.max() + 1, dtype=np.int64)
+    examples[combination] = np.arange(len(combination))
+    results = list(map(function, *(np.asarray(column[examples]).tolist() for column in columns)))
+    codes, distinct = pd.factorize(pd.Index(results, dtype=object))
+    return pd.Categorical.from_codes(codes[combination], distinct)
+
+
+def combinations(*columns: Cells) -> Indices:
+    """Numbers the rows from 0, giving equal rows one number."""
+    numbers = np.zeros(len(columns[0]), dtype=np.int64)
+    for column in columns:
+        numbers = pd.factorize(numbers * len(column.categories) + column.codes)[0]
+    return numbers
+
+
 def first_row(marked: Any) -> int:
     """Returns the position of the first true value."""
     return int(np.argmax(marked))
@@ -180,7 +226,11 @@ def cell_text(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return "" if value != value else str(value).removesuffix(".0")
     if isinstance(value, list | tuple | np.ndarray):
-        return json.dumps(list(value), default=str) if len(value) > 1 else "".join(map(cell_text, value))
+        return (
+            json.dumps(list(value), default=str, ensure_ascii=False)
+            if len(value) > 1
+            else "".join(map(cell_text, value))
+        )
     if isinstance(value, dict):
         return json.dumps(value, default=str, skipkeys=True)
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)

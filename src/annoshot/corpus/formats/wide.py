@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from annoshot.core.errors import InputError, listing, suggest
-from annoshot.corpus.formats.classes import MAX_CLASSES
 from annoshot.corpus.formats.columns import PEOPLE
 from annoshot.corpus.formats.outsiders import outsiders
+from annoshot.corpus.formats.patterns import matches_pattern
 from annoshot.corpus.formats.table import Table, column_key
-from annoshot.corpus.labels import MISSING, YES_OR_NO, label_key
+from annoshot.corpus.labels import MAX_CLASSES, MISSING, YES_OR_NO, label_key
+from annoshot.corpus.readings import Ambiguous, Reading
 from annoshot.settings.lists import list_override
 
 _PERSON = re.compile(rf"(^|_)({PEOPLE}|ann)(\d|_|$)|.@.+\.")
@@ -41,7 +41,7 @@ def annotator_columns(table: Table, candidates: list[str]) -> list[str]:
         certain = numbered_people(candidates) == alike
     else:
         certain = alike == list(filter(says_person, people)) and not any(map(is_summary, alike))
-    if certain and _one_vocabulary([_labels(table, name) for name in alike]):
+    if certain and share_labels(table, alike):
         return alike
     doubtful = {*alike_columns(table, candidates, numbered), *numbered_people(candidates), *filter(says_person, people)}
     raise _doubt(table, [name for name in candidates if name in doubtful])
@@ -66,10 +66,6 @@ def matching_columns(table: Table, candidates: list[str], patterns: Sequence[str
     return list(dict.fromkeys(found))
 
 
-def matches_pattern(name: str, pattern: str) -> bool:
-    return column_key(name) == column_key(pattern) or fnmatchcase(column_key(name), column_key(pattern))
-
-
 def numbered_people(names: list[str]) -> list[str]:
     """Returns the only numbered series among the names, unless it counts something other than people."""
     series = _numbered_series(names)
@@ -84,6 +80,11 @@ def says_person(name: str) -> bool:
 def is_summary(name: str) -> bool:
     """Whether a name is like `majority` or `is_reply`."""
     return "@" not in name and bool(_NOT_A_PERSON.search(column_key(name)))
+
+
+def names_a_summary(name: str) -> bool:
+    """Whether a name begins like one. `a_gold` may still be a person."""
+    return bool(_NOT_A_PERSON.match(column_key(name)))
 
 
 def alike_columns(table: Table, names: list[str], even_if_unused: set[str]) -> list[str]:
@@ -116,17 +117,21 @@ def refuse_totals(table: Table, caption_column: str) -> None:
 def _refuse_questions(table: Table, names: list[str]) -> None:
     if crossed := crossed_names(names):
         starts, ends = crossed
-        raise InputError(
-            f"The columns of {table.source} seem to cross annotators with questions. A run learns one question."
-            f"\nIf {listing(ends, most=5)} are the questions: {_setting([f'*_{ends[0]}'])}"
-            f"\nIf {listing(starts, most=5)} are: {_setting([f'{starts[0]}_*'])}"
-            f"\nIf each column is a person: {_setting(names)}"
+        readings = [
+            Reading(f"{listing(ends, most=5)} are the questions", _setting(["{annotator}_{question}"])),
+            Reading(f"{listing(starts, most=5)} are the questions", _setting(["{question}_{annotator}"])),
+        ]
+        if all(map(says_person, ends)):
+            readings.reverse()
+        raise Ambiguous(
+            f"The columns of {table.source} seem to cross annotators with questions.",
+            [*readings, Reading("each column is a person", _setting(names))],
         )
 
 
 def _doubt(table: Table, names: list[str]) -> InputError:
     """Offers the likeliest reading, since people paste what an error prints."""
-    unlikely = {name: "is named like a summary" for name in names if _NOT_A_PERSON.match(column_key(name))}
+    unlikely = {name: "is named like a summary" for name in names if names_a_summary(name)}
     unlikely |= outsiders(table, [name for name in names if name not in unlikely])
     problem = f"Cannot tell which columns of {table.source} are annotators. They could be {listing(names)}."
     if len(likely := [name for name in names if name not in unlikely]) < 2:
@@ -135,7 +140,7 @@ def _doubt(table: Table, names: list[str]) -> InputError:
             "one. Write a row per label, with a column annotator. If they are people, list them in data.wide_columns."
         )
     reasons = "".join(f" {name} {reason}, so it is left out." for name, reason in list(unlikely.items())[:5])
-    return InputError(f"{problem}{reasons}\nIf these are people, and not categories or flags: {_setting(likely)}")
+    return Ambiguous(problem + reasons, [Reading("these are people, and not categories or flags", _setting(likely))])
 
 
 def _setting(names: list[str]) -> str:
@@ -159,9 +164,9 @@ def _labels(table: Table, name: str) -> set[object]:
     return {YES_OR_NO.get(key, key) for key in map(label_key, cells) if key not in MISSING}
 
 
-def _one_vocabulary(value_sets: list[set[object]]) -> bool:
-    """Whether shared values link all the sets that have any."""
-    value_sets = list(filter(None, value_sets))
+def share_labels(table: Table, names: list[str]) -> bool:
+    """Whether shared values link all the columns that have any."""
+    value_sets = list(filter(None, (_labels(table, name) for name in names)))
     known = set().union(*value_sets[:1])
     while linked := [values for values in value_sets if values & known]:
         known.update(*linked)

@@ -7,9 +7,11 @@ import pandas as pd
 
 from annoshot.core.console import say
 from annoshot.core.errors import listing
-from annoshot.reporting.page import MISSING, Alert, Block, ReportTable, Section, write_report
+from annoshot.core.task import with_questions
+from annoshot.reporting.page import MISSING, Alert, Block, ReportTable, Section, question_pages, write_report
 from annoshot.reporting.style import house_style
 from annoshot.runs.layout import REPORT
+from annoshot.runs.questions import folders_for
 from annoshot.studies.report import paper_figures, paper_tables
 from annoshot.studies.report.annotator_models import annotator_model_tables
 from annoshot.studies.report.comparisons import PairedComparisons
@@ -18,6 +20,7 @@ from annoshot.studies.report.spending import advice, spending
 from annoshot.studies.report.view import StudyView
 from annoshot.studies.results import StudyResults
 from annoshot.studies.setups import few_shot, with_k_as_text
+from annoshot.studies.summary import MEANS_OVER_QUESTIONS, summary_table
 
 _MOST_FAILURES = 10
 
@@ -25,7 +28,22 @@ _MOST_FAILURES = 10
 @house_style()
 def study_report(results: StudyResults, budgets: Sequence[int] = ()) -> Path:
     """Writes the report of whatever has finished, and returns its page. It prints what to buy with each budget."""
-    view, folder = StudyView(results), results.store.root / REPORT
+    folder, title = results.store.root / REPORT, f"Study: {results.store.root.resolve().name}"
+    if not (questions := results.questions):
+        return _question_report(results, folder, title, budgets)
+    for (name, own), own_folder in zip(questions.items(), folders_for(folder, len(questions)), strict=True):
+        shares = [budget // len(questions) for budget in budgets]
+        _question_report(own, own_folder, f"{title}, {name}", shares, f"{name}: ")
+    shown, values = summary_table(results)
+    overall = [*_gaps(results), ReportTable("overall", MEANS_OVER_QUESTIONS, shown, with_k_as_text(values))]
+    cells = with_questions({name: own.cells.drop(columns="fit") for name, own in questions.items()}, after="branch")
+    facts = {"Questions": listing(questions), "Encoder": Path(results.settings["model.encoder"]).name}
+    sections = [Section("Overall", overall), question_pages(questions)]
+    return write_report(folder, title, facts, sections, {"cells.csv": with_k_as_text(cells)})
+
+
+def _question_report(results: StudyResults, folder: Path, title: str, budgets: Sequence[int], prefix: str = "") -> Path:
+    view = StudyView(results)
     comparisons = PairedComparisons(view)
     fairness = [paper_tables.disparity_table(view), *paper_figures.by_annotator(view)]
     if view.annotations.traits:
@@ -53,9 +71,9 @@ def study_report(results: StudyResults, budgets: Sequence[int] = ()) -> Path:
     if search := _search(results):
         sections.append(Section("Search", search))
     cells = {"cells.csv": with_k_as_text(results.cells.drop(columns="fit"))}
-    page = write_report(folder, f"Study: {results.store.root.resolve().name}", _facts(view), sections, cells)
+    page = write_report(folder, title, _facts(view), sections, cells)
     for recommendation in recommendations:
-        say(recommendation)
+        say(prefix + recommendation)
     return page
 
 
