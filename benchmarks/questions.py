@@ -17,6 +17,7 @@ from annoshot.core.task import class_probabilities
 from annoshot.datamodules import AnnotatorDataModule, read_corpus
 from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.texts import CorpusTexts
+from annoshot.runs.results import Results
 from annoshot.scoring.bootstrap import resample_weights
 from annoshot.scoring.intervals import Interval
 from annoshot.scoring.scores import label_losses
@@ -74,14 +75,11 @@ class Bench:
         return out
 
     def losses(self, run, seed, question=None):
-        table = pd.read_csv(run / "predictions.csv", dtype={"item_id": str, "annotator": str, "label": str})
-        table, parts = table[table["split"] == self.arguments.split], []
-        for own in self.corpus.by_question:
-            if question in (None, own.question):
-                rows = (table if question else table[table["question"] == own.question]).dropna(axis=1, how="all")
-                label = rows["label"].astype(int).to_numpy()
-                loss = label_losses(class_probabilities(rows), label)
-                parts.append(rows.assign(seed=seed, question=own.question, label=label, loss=loss))
+        results, parts = Results.load(run), []
+        for name, own in (results.questions or {question: results}).items():
+            rows = own.task.indexed(own.predictions[own.predictions["split"] == self.arguments.split])
+            loss = label_losses(class_probabilities(rows), rows["label"].to_numpy())
+            parts.append(rows.assign(seed=seed, question=name, loss=loss))
         return pd.concat(parts)[[*LABEL, "stage", "label", "loss"]]
 
     def newcomers_without_borrowing(self, run, losses):

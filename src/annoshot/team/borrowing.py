@@ -1,7 +1,7 @@
 """What a person's answers to some questions say of their readiness on the others.
 
 A person's intercepts on all questions are jointly Gaussian. Each question's own fit sends the others a message about
-them, as in expectation propagation.
+them, as in expectation propagation. Answers about the same texts share their noise, and so do not count twice.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ from scipy.linalg import block_diag
 from annoshot.core.arrays import Floats
 from annoshot.team.posterior import Posterior
 
-# People are first taken to differ as texts do: this share of the correlations among the texts' positions.
-_SHARE_OF_TEXT_CORRELATION = 0.7
+# Noise, and at first people too, are taken to vary as texts do: by this share of the texts' correlations.
+_SHARE_OF_TEXT_CORRELATION = 0.9
 _FIRST_CORRELATION_COUNT = 20  # How many people's evidence that counts for
 _ROUNDS = 10
 _NUMBERS_AT_ONCE = 2_000_000
@@ -54,18 +54,18 @@ def borrow(questions: Sequence[Intercepts], positions: Sequence[Floats]) -> list
     spreads, sizes = np.sqrt(prior_variances), [own.shape[1] for own in positions]
     precision = (prior_variances / variances - 1).clip(0)
     pull = np.where(precision > 0, (means - prior_means) / spreads * (1 + precision), 0)
-    correlation = first = _text_correlation(positions)
+    correlation = noise = _text_correlation(positions)
     # Someone tells of a correlation only as far as both of their intercepts are known.
     known = np.sqrt(precision / (1 + precision))
     informative = np.sort(known, axis=1)[:, -2] > 0.1
     for _ in range(_ROUNDS):
-        _, _, squares = _conditioned(correlation, precision[informative], pull[informative])
-        correlation = _between_questions(squares + _FIRST_CORRELATION_COUNT * first, sizes)
-    joint_means, joint_variances, _ = _conditioned(correlation, precision, pull)
-    heard = (1 / joint_variances - precision - 1).clip(0) / prior_variances
-    heard_pull = (joint_means / joint_variances - pull) / spreads + heard * prior_means
+        _, _, squares = _conditioned(correlation, noise, precision[informative], pull[informative])
+        correlation = _between_questions(squares + _FIRST_CORRELATION_COUNT * noise, sizes)
+    joint_means, joint_variances, _ = _conditioned(correlation, noise, precision, pull)
+    heard = (1 / joint_variances - precision - 1).clip(0)
+    heard_pull = (joint_means * (1 + precision + heard) - pull) / spreads + heard / prior_variances * prior_means
     ends = np.cumsum(sizes)[:-1]
-    return list(map(Message, np.split(heard, ends, axis=1), np.split(heard_pull, ends, axis=1)))
+    return list(map(Message, np.split(heard / prior_variances, ends, axis=1), np.split(heard_pull, ends, axis=1)))
 
 
 def _text_correlation(positions: Sequence[Floats]) -> Floats:
@@ -85,13 +85,17 @@ def _between_questions(squares: Floats, sizes: list[int]) -> Floats:
     return np.asarray(whitening @ squares @ whitening)
 
 
-def _conditioned(correlation: Floats, precision: Floats, pull: Floats) -> tuple[Floats, Floats, Floats]:
+def _conditioned(correlation: Floats, noise: Floats, precision: Floats, pull: Floats) -> tuple[Floats, Floats, Floats]:
     """Returns each person's means and variances given all their messages, and the sum of everyone's second moments."""
     means, variances, size = np.empty_like(pull), np.empty_like(pull), len(correlation)
     inverse, squares, step = np.linalg.inv(correlation), np.zeros_like(correlation), 1 + _NUMBERS_AT_ONCE // size**2
     for part in (slice(start, start + step) for start in range(0, len(pull), step)):
-        covariances = np.linalg.inv(inverse + precision[part, :, None] * np.eye(size))
-        means[part] = (covariances @ pull[part, :, None])[:, :, 0]
+        own = precision[part, :, None]
+        # Two questions share their noise as far as the less informed one reaches.
+        errors = noise * np.minimum(own, own.swapaxes(1, 2)) + 1e-9 * np.eye(size)
+        weights = own * np.linalg.inv(errors)
+        covariances = np.linalg.inv(inverse + weights * own.swapaxes(1, 2))
+        means[part] = (covariances @ (weights @ pull[part, :, None]))[:, :, 0]
         variances[part] = np.einsum("nii->ni", covariances)
         squares += covariances.sum(axis=0) + means[part].T @ means[part]
     return means, variances, squares

@@ -14,7 +14,7 @@ from annoshot.corpus.formats.classes import Classes, find_classes
 from annoshot.corpus.formats.label_studio import PATH_JOINT
 from annoshot.corpus.formats.rows import refuse_gaps
 from annoshot.corpus.formats.scopes import advice_for, settings_by_question
-from annoshot.corpus.formats.several_classes import has_several, parts_of, split_classes
+from annoshot.corpus.formats.several_classes import has_several, parts_of, split_classes, unanswered_by_tool
 from annoshot.corpus.formats.table import Table, each
 from annoshot.corpus.layout import check_questions
 from annoshot.settings import DataSettings
@@ -62,7 +62,7 @@ def one_class_each(
     Returns:
         The cells, and the classes of those answers.
     """
-    plain, classes_of = {}, {}
+    plain, classes_of, skipped = {}, {}, [*skipped, *unanswered_by_tool(table)]
     for name, labels in found.items():
         if name not in divided:
             plain[name] = labels.assign(cell=each(_only_class, _cells(labels))) if len(labels) else labels

@@ -59,9 +59,9 @@ def _find_header(lines: list[str], score: HeaderScore) -> tuple[int, str]:
 
     def rank(candidate: tuple[int, str]) -> tuple[int, bool]:
         skipped, delimiter = candidate
-        cells = next(csv.reader([lines[skipped]], delimiter=delimiter, skipinitialspace=True))
-        names = list(filter(None, map(str.strip, cells)))
-        below = next((line for line in lines[skipped + 1 :] if line.strip()), delimiter)
+        reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)  # A heading may span lines.
+        names = list(filter(None, map(str.strip, next(reader))))
+        below = next((line for line in lines[skipped + reader.line_num :] if line.strip()), delimiter)
         return score(names), len(names) > 1 and delimiter in below
 
     candidates = [

@@ -17,8 +17,7 @@ import pandas as pd
 from annoshot.core.errors import InputError
 from annoshot.corpus.formats import label_studio
 from annoshot.corpus.formats.columns import usual
-from annoshot.corpus.formats.several_classes import NONE_CHOSEN
-from annoshot.corpus.formats.table import Origin, Table, column_key, first_row
+from annoshot.corpus.formats.table import NONE_CHOSEN, Origin, Table, column_key, first_row
 from annoshot.corpus.readings import Ambiguous, Reading
 
 Entry = dict[str, Any]

@@ -40,18 +40,19 @@ def matches_pattern(name: str, pattern: str) -> bool:
 def match_columns(pattern: str, names: Sequence[str]) -> dict[str, re.Match[str]]:
     """Returns the columns that fit, with what each placeholder stands for.
 
-    `ana_hate_speech` can be cut at either underscore. The cut that leaves the fewest gaps among all columns is taken.
+    `Bo Li_hate_speech` can be cut in three places. The cut that leaves the fewest gaps among all columns is taken.
     """
     used = placeholders(pattern)
     if len(set(used)) < len(used):
         raise InputError(f"{pattern} has the same placeholder twice. Use * for a part that does not matter.")
-    cuts = [_matches(pattern, names, anything) for anything in (".+?", ".+")]
+    cuts = [_matches(pattern, names, joint, anything) for joint in (r"\g<0>", "[ _]") for anything in (".+?", ".+")]
+    cuts = [found for found in cuts if len(found) == len(cuts[-1])]
     return min(cuts, key=lambda found: math.prod(len({match[part] for match in found.values()}) for part in used))
 
 
-def _matches(pattern: str, names: Sequence[str], anything: str) -> dict[str, re.Match[str]]:
+def _matches(pattern: str, names: Sequence[str], joint: str, anything: str) -> dict[str, re.Match[str]]:
     pieces = _PLACEHOLDER.split(pattern)
-    pieces[::2] = (re.sub(r"\\ |_", "[ _]", re.escape(piece)).replace(r"\*", ".*") for piece in pieces[::2])
+    pieces[::2] = (re.sub(r"\\ |_", joint, re.escape(piece)).replace(r"\*", ".*") for piece in pieces[::2])
     pieces[1::2] = (f"(?P<{part}>{anything})" for part in pieces[1::2])
     expression, found = re.compile("".join(pieces), re.IGNORECASE | re.DOTALL), {}
     for name in names:

@@ -7,15 +7,15 @@ from contextlib import suppress
 import pandas as pd
 
 from annoshot.core.errors import InputError, listing
-from annoshot.corpus.formats.table import Cells, Table
+from annoshot.corpus.formats.table import NONE_CHOSEN, Cells, Table
 from annoshot.corpus.labels import MISSING, label_key
 from annoshot.corpus.layout import check_questions
 
-NONE_CHOSEN = "[]"
 _NONE = (NONE_CHOSEN, "none", "none of the above", "none of these")
 _ESCAPES = {r"\n": "\n", r"\t": "\t"}
 # The columns by which a tool's flat export names itself, and what it writes between the ticked classes
-_TOOLS = ((("_unit_id", "_worker_id"), "\n"), (("HITId", "WorkerId"), "|"), (("id", "text", "label", "Comments"), "#"))
+_DOCCANO = ("id", "text", "label", "Comments")
+_TOOLS = ((("_unit_id", "_worker_id"), "\n"), (("HITId", "WorkerId"), "|"), (_DOCCANO, "#"))
 
 
 def separator_of(table: Table, named: str | None) -> str | None:
@@ -23,6 +23,11 @@ def separator_of(table: Table, named: str | None) -> str | None:
     if named:
         return _ESCAPES.get(named, named)
     return next((separator for names, separator in _TOOLS if all(map(table.find, names))), None)
+
+
+def unanswered_by_tool(table: Table) -> list[str]:
+    """Doccano exports the texts that someone has not reached too, with an empty list."""
+    return [NONE_CHOSEN] if all(map(table.find, _DOCCANO)) else []
 
 
 def parts_of(cell: str, separator: str | None) -> list[str]:
@@ -55,7 +60,7 @@ def split_classes(
     chosen: list[set[str] | None] = []
     for cell in cells.categories:
         parts = {label_key(part): part for part in parts_of(cell, separator)}
-        is_answer = cell == NONE_CHOSEN or bool(parts.keys() - no_label)
+        is_answer = (cell == NONE_CHOSEN and cell not in skipped) or bool(parts.keys() - no_label)
         parts = {key: part for key, part in parts.items() if key not in no_label and key not in _NONE}
         if known and (unknown := [part for key, part in parts.items() if key not in names]):
             raise InputError(f"{where(cell)} has the class {unknown[0][:80]!r}, which is none of {listing(known)}.")

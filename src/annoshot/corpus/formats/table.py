@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 from annoshot.core.arrays import Indices
 from annoshot.core.errors import InputError
 
+NONE_CHOSEN = "[]"  # Where others tick several classes, an empty list is an answer.
+_LISTS = (list, tuple, np.ndarray)
 MAX_CELL_CHARACTERS = 1_000_000
 
 Cells: TypeAlias = "pd.Categorical[str]"
@@ -225,7 +227,7 @@ def cell_text(value: Any) -> str:
         return ""
     if isinstance(value, float | np.floating):
         return "" if value != value else str(value).removesuffix(".0")
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, _LISTS):
         return (
             json.dumps(list(value), default=str, ensure_ascii=False)
             if len(value) > 1
@@ -251,6 +253,8 @@ def _string_columns(frame: pd.DataFrame, prefix: str = "") -> Iterator[tuple[str
             if not any(cell_text(value) for value in values if not isinstance(value, dict)):
                 continue
         texts = values if kinds == {str} else list(map(cell_text, values))
+        if kinds & {list, np.ndarray} and any(isinstance(value, _LISTS) and len(value) > 1 for value in values):
+            texts = [text or NONE_CHOSEN * isinstance(value, _LISTS) for text, value in zip(texts, values, strict=True)]
         try:
             yield name, _stripped(pa.array(texts, pa.large_string()))
         except UnicodeEncodeError:  # Arrow cannot hold half a character, so another broken one stands in for it.
