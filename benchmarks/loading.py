@@ -1,6 +1,7 @@
 """Times reading and inspecting generated files of simulated labels, each in a fresh process.
 
 python benchmarks/loading.py [--labels 250000 500000 1000000] [--formats csv parquet jsonl]
+python benchmarks/loading.py --labels 200000 --texts 60000 --questions 28      # with several, it counts rows
 """
 
 import argparse
@@ -26,22 +27,24 @@ WRITERS = {
 }
 
 
-def write_labels(path, count):
-    """Writes a row per label, in random order, from annotators who differ in how strict they are."""
+def write_labels(path, count, texts, questions):
+    """Writes a row per person and text, in random order, from annotators who differ in how strict they are."""
     rng = np.random.default_rng(0)
-    texts, people = count // LABELS_PER_TEXT, count // LABELS_PER_ANNOTATOR
+    texts, people = texts or count // LABELS_PER_TEXT, count // LABELS_PER_ANNOTATOR
     words = np.array(["".join(letters) for letters in rng.choice(list("abcdefghijklmnop"), (20_000, 5))])
     text = np.array([" ".join(row) for row in rng.choice(words, (texts, WORDS_PER_TEXT))], dtype=object)
-    item, turn = np.divmod(rng.permutation(texts * LABELS_PER_TEXT), LABELS_PER_TEXT)
+    turn, item = np.divmod(rng.permutation(count), texts)
     annotator = (rng.integers(people, size=texts)[item] + turn) % people
-    opinion = rng.normal(size=texts)[item] + rng.normal(size=people)[annotator] + rng.normal(size=len(item))
     rows = {"item_id": item, "text": text[item], "annotator": np.char.add("sim-", annotator.astype(str))}
-    WRITERS[path.suffix[1:]](pd.DataFrame(rows).assign(label=(opinion > 1).astype(int)), path)
+    for question in range(questions):
+        opinion = rng.normal(size=texts)[item] + rng.normal(size=people)[annotator] + rng.normal(size=len(item))
+        rows[f"label_{question}"] = (opinion > 1).astype(int)
+    WRITERS[path.suffix[1:]](pd.DataFrame(rows), path)
 
 
 def measure(path):
     start, cpu_start = time.perf_counter(), time.process_time()
-    annotations = read_corpus(DataSettings("custom", str(path)))
+    annotations = read_corpus(DataSettings("custom", str(path), label_column=["label_*"]))
     wall, cpu = time.perf_counter() - start, time.process_time() - cpu_start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     start = time.process_time()
@@ -64,11 +67,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--labels", type=int, nargs="+", default=[250_000, 500_000, 1_000_000])
     parser.add_argument("--formats", nargs="+", choices=WRITERS, default=list(WRITERS))
+    parser.add_argument("--texts", type=int, help="unset is a fifth of the labels")
+    parser.add_argument("--questions", type=int, default=1)
     arguments = parser.parse_args()
     print("| Format | Labels | Annotators | Texts | File | Reading | Its CPU time | Peak memory | Statistics, CPU |")
     for ending in arguments.formats:
         for count in arguments.labels:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, f"labels.{ending}")
-                in_fresh_process(write_labels, path, count)
+                in_fresh_process(write_labels, path, count, arguments.texts, arguments.questions)
                 print(in_fresh_process(measure, path), flush=True)

@@ -101,18 +101,22 @@ class Bench:
             print(f"  {texts:,} texts: {host:.1f} GB on the host" + f", {device:.1f} GB on the GPU" * GPU, flush=True)
 
     def batch(self):
-        """The best epoch's validation scores on MD-Agreement, with its own batch size and with a small corpus's."""
-        variants = {
-            f"batch_size={size} lr={lr}": [f"stage1.batch_size={size}", f"stage1.lr={lr}"]
-            for lr in ("2e-5", "1e-4")
-            for size in ("16", "null")
-        }
-        seeds = range(self.arguments.seeds)
-        print("\nValidation AUC, F1 and log loss on MD-Agreement, as means over seeds")
-        for name, changes in variants.items():
-            runs = [("custom", self.arguments.small_encoder, f"seed={seed}", *changes) for seed in seeds]
-            scores = np.mean([alone(lambda own=own: best_scores(self.data(*own)))[0] for own in runs], axis=0)
-            print(f"  {name:<26}{scores.round(3)}", flush=True)
+        """All of `annoshot train` on MD-Agreement, with its own batch size and with a small corpus's."""
+
+        def scores(*changes):
+            with tempfile.TemporaryDirectory() as out:
+                everyone = "stage1.budget=1", "stage1.lr=1e-4", "stage1.head_lr=2e-3", f"out={out}"
+                metrics = annoshot.train(
+                    self.settings("custom", self.arguments.small_encoder, *everyone, *changes)
+                ).metrics
+            return [
+                [own["pooled"][key] for key in ("f1", "auc", "log_loss")] for own in (metrics["validation"], metrics)
+            ]
+
+        print("\nF1, AUC and log loss over all of MD-Agreement's labels, as means over seeds")
+        for size in ("stage1.batch_size=16", GROWN):
+            runs = [alone(scores, size, f"seed={seed}")[0] for seed in range(self.arguments.seeds)]
+            print("  {:<24}validation {}, test {}".format(size, *np.mean(runs, axis=0).round(3)), flush=True)
 
     def ranks(self):
         """An epoch on the CPU with a thread for each rank, at a small corpus's batch size and at MD-Agreement's."""
@@ -194,17 +198,6 @@ def step_seconds(data, warm_up, steps, profiled=5):
     return np.median(gaps), sum(kernel.device_time_total for kernel in profiler.key_averages()) / profiled / 1e6
 
 
-def best_scores(data):
-    epochs = []
-
-    def note(trainer, module):
-        epochs.append([float(trainer.callback_metrics[f"stage1/val_{name}"]) for name in ("auc", "f1", "log_loss")])
-
-    module = MultiTaskModule(data.settings, data)
-    lightning_fit(module, max_epochs=data.settings.stage1.epochs, callbacks=[LambdaCallback(on_validation_end=note)])
-    return max(epochs)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpora", type=Path)
@@ -213,7 +206,7 @@ def main():
     parser.add_argument("--encoder", default="FacebookAI/roberta-base")
     parser.add_argument("--small-encoder", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--large-encoder", default="FacebookAI/roberta-large")
-    parser.add_argument("--seeds", type=int, default=3, help="for the part batch")
+    parser.add_argument("--seeds", type=int, default=2, help="for the part batch")
     parser.add_argument("--texts", type=int, nargs="+", default=[125_000, 500_000], help="for the part memory")
     bench = Bench(parser.parse_intermixed_args())
     for part in bench.arguments.only or (["step", "node", "memory", "batch"] if GPU else ["node", "ranks", "members"]):

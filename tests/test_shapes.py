@@ -71,6 +71,7 @@ QUESTIONS = pd.concat([ROWS.assign(question="rude"), ROWS.assign(question="funny
         (BATCH, [], "several items"),
         (BATCH, ["text_column=t_0", "label_column=rude0"], "several items"),
         (wide("toxic", "obscene", "insult"), [], "look like categories"),
+        (ROWS.rename(columns={"label": "rude.1"}).assign(**{"rude.0": [0] * 35 + ["#REF!"]}), [], "Row 35 .* one-hot"),
         (QUESTIONS[:37], [], r"Row 36 .* another question \(rude, funny\)"),
         (QUESTIONS.rename(columns={"question": "Frage"}).assign(date="2024-01-01"), [], "another Frage"),
         (ROWS.drop(columns="text").assign(annotator=1), [], "No column .* holds texts"),
@@ -87,6 +88,11 @@ def test_a_slip_in_a_name_is_no_new_person_but_a_namesake_is(slip):
     with pytest.raises(InputError, match=f"Row 3 .* '{slip}', where most rows have 'Ann1'"):
         read(ROWS.assign(annotator=ROWS["annotator"].where(ROWS.index != 3, slip)))
     assert len(read(pd.concat([ROWS, ROWS[:1].assign(annotator=slip)])).annotators) == 4
+
+
+def test_a_question_is_the_same_in_any_spelling():
+    respelt = QUESTIONS.assign(question=["Rude.", *QUESTIONS["question"][1:]])
+    assert read(respelt).labels.equals(read(QUESTIONS).labels) and len(read(respelt).questions) == 2
 
 
 def test_texts_under_merged_cells_do_not_become_one_blank_item():

@@ -11,13 +11,14 @@ from annoshot.core.errors import InputError, listing, suggest
 from annoshot.corpus.formats import wide
 from annoshot.corpus.formats.columns import Finder, is_closed, plain, prefix, spelt_like, usual, without_prefix
 from annoshot.corpus.formats.patterns import match_columns, matches_pattern, placeholders, stem
-from annoshot.corpus.formats.table import Table, combinations, first_row
+from annoshot.corpus.formats.table import Table, combinations, each, first_row
 from annoshot.corpus.labels import MISSING, YES_OR_NO, is_number, label_key
 from annoshot.corpus.layout import MAX_QUESTIONS
 from annoshot.corpus.readings import Ambiguous, Reading
 from annoshot.settings.lists import list_override, override
 
 _ONE_HOT = re.compile(r"(.+\.)-?\d+")
+_TICKS = [*YES_OR_NO, *MISSING]
 _QUESTION = re.compile("(question|dimension|aspect|attribute|criterion)(id|name|type)?|task(name|type)?")
 
 
@@ -113,7 +114,7 @@ def usual_patterns(finder: Finder, annotator: str | None, ignored: Sequence[str]
 def question_column(finder: Finder, text: Sequence[str]) -> str | None:
     """Takes a column called `question`, if each of its values is put to several texts, and some text gets several."""
     for name in spelt_like("question", finder.free):
-        questions, texts = finder.table.peek(name), combinations(*map(finder.table.peek, text))
+        questions, texts = each(label_key, finder.table.peek(name)), combinations(*map(finder.table.peek, text))
         pairs = pd.DataFrame({"question": questions.codes, "text": texts}).drop_duplicates()
         if pairs["question"].value_counts().min() > 1 and pairs["text"].duplicated().any():
             return finder.take([name], "question")
@@ -166,7 +167,8 @@ def _with_one_hots(table: Table, names: list[str]) -> list[str]:
 
 
 def _are_one_hot(table: Table, names: list[str]) -> bool:
-    if len(names) < 2 or not all(_keys(table, name) <= YES_OR_NO.keys() for name in names):
+    """A few other cells among the zeros and ones are slips, which `ticks` names."""
+    if len(names) < 2 or any(each(label_key, table.peek(name)).isin(_TICKS).mean() < 0.9 for name in names):
         return False
     return bool(np.sum([ticks(table, name) for name in names], axis=0).max() == 1)
 
@@ -174,7 +176,7 @@ def _are_one_hot(table: Table, names: list[str]) -> bool:
 def ticks(table: Table, name: str) -> np.ndarray:
     """Marks the rows in which a column of 0 and 1 has a 1."""
     cells = table.column(name)
-    if odd := [cell for cell in cells.categories if label_key(cell) not in {*YES_OR_NO, *MISSING}]:
+    if odd := [cell for cell in cells.categories if label_key(cell) not in _TICKS]:
         where = table.where(first_row(cells == odd[0]))
         raise InputError(f"{where} has {odd[0][:80]!r} in the one-hot column {name}, which takes 0 or 1.")
     return np.asarray(cells.isin([cell for cell in cells.categories if YES_OR_NO.get(label_key(cell))]))

@@ -241,7 +241,7 @@ def cell_text(value: Any) -> str:
 def _string_columns(frame: pd.DataFrame, prefix: str = "") -> Iterator[tuple[str, pa.Array]]:
     for heading, column in frame.items():
         name = prefix + cell_text(heading).strip()
-        if isinstance(column.array, pd.arrays.ArrowExtensionArray) and column.dtype.type is str:
+        if isinstance(column.array, pd.arrays.ArrowExtensionArray) and column.dtype.type in (str, int):
             strings = pa.array(column)
             yield name, _stripped(strings if isinstance(strings, pa.Array) else strings.combine_chunks())
             continue
@@ -252,7 +252,7 @@ def _string_columns(frame: pd.DataFrame, prefix: str = "") -> Iterator[tuple[str
             yield from _string_columns(pd.DataFrame(objects, dtype=object), f"{name}.")
             if not any(cell_text(value) for value in values if not isinstance(value, dict)):
                 continue
-        texts = values if kinds == {str} else list(map(cell_text, values))
+        texts = values if kinds == {str} else list(map(str if kinds == {int} else cell_text, values))
         if kinds & {list, np.ndarray} and any(isinstance(value, _LISTS) and len(value) > 1 for value in values):
             texts = [text or NONE_CHOSEN * isinstance(value, _LISTS) for text, value in zip(texts, values, strict=True)]
         try:
