@@ -15,6 +15,7 @@ import pandas as pd
 import annoshot
 from annoshot.core.task import class_probabilities
 from annoshot.datamodules import AnnotatorDataModule, read_corpus
+from annoshot.lightning_modules.borrowing import informing_each_other
 from annoshot.lightning_modules.fitted import FittedModel
 from annoshot.lightning_modules.texts import CorpusTexts
 from annoshot.runs.results import Results
@@ -48,26 +49,26 @@ class Bench:
         def seconds(corpus):
             return our_further_epoch(AnnotatorDataModule(self.settings(), corpus), epochs=1)
 
-        turns = [[alone(seconds, own)[0] for own in (self.corpus.by_question[0], self.corpus)] for _ in range(3)]
-        (one, every), count = np.median(turns, axis=0), len(self.corpus.questions)
+        turns = [[alone(seconds, own)[0] for own in (self.corpus.by_question[0], self.corpus)] for _ in range(2)]
+        (one, every), count = np.mean(turns, axis=0), len(self.corpus.questions)
         print(f"{self.name}: an epoch of one question takes {one:.1f} s, of {count} {every:.1f} s: {every / one:.2f} ×")
 
     def accuracy(self):
-        together, apart, one_answer = [], [], []
-        for seed in range(self.arguments.seeds):
-            run = self.trained(self.corpus, seed, "together")
-            together.append(self.losses(run, seed))
-            one_answer.append(self.newcomers_without_borrowing(run, together[-1]))
-            if seed < self.arguments.separate_seeds:
-                for number, own in enumerate(self.corpus.by_question):
-                    apart.append(self.losses(self.trained(own, seed, f"question-{number + 1}"), seed, own.question))
-        together, one_answer = pd.concat(together), pd.concat(one_answer)
+        runs = [self.trained(self.corpus, seed, "together") for seed in range(self.arguments.seeds)]
+        together = pd.concat(self.losses(run, seed) for seed, run in enumerate(runs))
         print(f"\n{self.name}: log loss on {self.arguments.split}")
-        if apart:
-            apart = pd.concat(apart)
-            compare("One run against a run for each question", together, apart)
-            compare("The same, for newcomers", together, apart[apart["stage"] == "fs"])
-        compare("Newcomers who answer every question, against only the one scored", together, one_answer)
+        if apart := [
+            self.losses(self.trained(own, seed, f"question-{number}"), seed, own.question)
+            for seed in range(min(self.arguments.seeds, self.arguments.separate_seeds))
+            for number, own in enumerate(self.corpus.by_question, start=1)
+        ]:
+            compare("One run against a run for each question", together, pd.concat(apart))
+        newcomers = together[together["stage"] == "fs"]
+        own, first, none = (self.rescored(runs, newcomers, keep) for keep in (each_alone, first_only, no_answer))
+        compare("Newcomers who answer every question, against only the first", newcomers, first)
+        compare("The same, against only the question that is scored", newcomers, own)
+        skipped = first[first["question"] != self.corpus.questions[0].name]
+        compare("On the other questions, answers to the first against none", skipped, none)
 
     def trained(self, corpus, seed, name):
         if not ((out := self.out / f"seed-{seed}" / name) / "metrics.json").exists():
@@ -82,14 +83,28 @@ class Bench:
             parts.append(rows.assign(seed=seed, question=name, loss=loss))
         return pd.concat(parts)[[*LABEL, "stage", "label", "loss"]]
 
-    def newcomers_without_borrowing(self, run, losses):
-        """As they are stored, a run's models know only their own question's labels."""
-        models, parts = {model.panel.question: model for model in FittedModel.load(run)}, []
-        for (question, name), rows in losses[losses["stage"] == "fs"].groupby(["question", "annotator"]):
-            texts = CorpusTexts(models[question], pd.Index(self.corpus.items["id"]).get_indexer(rows["item_id"]))
-            chances = models[question].person(name).probabilities(texts)
+    def rescored(self, runs, losses, keep):
+        """Returns the losses under models that keep only some of the newcomers' answers."""
+        models = [{own.panel.question: own for own in keep(FittedModel.load(run))} for run in runs]
+        ids, parts = pd.Index(self.corpus.items["id"]), []
+        for (seed, question, name), rows in losses.groupby(["seed", "question", "annotator"]):
+            model = models[seed][question]
+            chances = model.person(name).probabilities(CorpusTexts(model, ids.get_indexer(rows["item_id"])))
             parts.append(rows.assign(loss=label_losses(chances, rows["label"].to_numpy())))
         return pd.concat(parts)
+
+
+def each_alone(models):
+    """As they are stored, a run's models know only their own question's labels."""
+    return models
+
+
+def first_only(models):
+    return informing_each_other([models[0], *(model.joined_by([]) for model in models[1:])])
+
+
+def no_answer(models):
+    return informing_each_other([model.joined_by([]) for model in models])
 
 
 def compare(title, ours, theirs):
