@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -26,6 +27,10 @@ from support.processes import BIN  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Collections then skip the libraries' million objects.
 
 
 @pytest.fixture(scope="session", autouse=True)
