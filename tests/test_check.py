@@ -32,6 +32,7 @@ def plant(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_rank_that_hangs_is_found_and_cured_and_the_other_tests_pass(settings, plant, monkeypatch, tmp_path, capsys):
     plant(HANG, unless="NCCL_P2P_DISABLE")
     monkeypatch.setitem(cures.CURES, "cpu", cures.CURES["cuda"])
@@ -53,6 +54,7 @@ def test_wrong_sums_fail_with_what_to_do_instead(settings, plant, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_resumed_fit_that_differs_fails(settings, plant):
     plant("torch.optim.Optimizer.load_state_dict = lambda *_: None")
     with pytest.raises(AnnoshotError, match="ended with different weights"):

@@ -185,6 +185,7 @@ def test_a_broken_contract_is_one_clear_error(settings, override, message):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_manuals_methods_run_on_two_ranks_and_in_a_studys_workers(encoder, own_methods, tmp_path):
     shutil.copy(own_methods / "my_methods.py", tmp_path)
     tiny = f"model.encoder={encoder} model.dropout=0 stage1.epochs=1 trainer.accelerator=cpu tracking.mode=disabled"

@@ -51,6 +51,7 @@ def assert_same_gradients(folder, expected):
     torch.testing.assert_close(found, wanted, atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.thorough
 def test_four_ranks_with_accumulation_are_the_same_experiment(uneven, one_rank, tmp_path):
     command = [ANNOSHOT, "train", "brexit", *uneven, "trainer.devices=4", "trainer.accumulate_grad_batches=2"]
     output = run(command, cwd=tmp_path)
@@ -84,6 +85,7 @@ def test_two_slurm_nodes_are_the_same_experiment(uneven, one_rank, tmp_path):
     assert_same_experiment(tmp_path, one_rank)
 
 
+@pytest.mark.thorough
 def test_a_users_own_ddp_trainer_outwaits_its_timeout(uneven, one_rank, tmp_path):
     output = run([sys.executable, Path(__file__).parent / "support/own_trainer.py", *uneven, f"out={tmp_path}"])
     for line in ("0 adapts 3", "1 adapts 4", "0 adapts 5", f"1 has {len(one_rank.predictions)} predictions"):
@@ -91,6 +93,7 @@ def test_a_users_own_ddp_trainer_outwaits_its_timeout(uneven, one_rank, tmp_path
     assert_same_experiment(tmp_path, one_rank)
 
 
+@pytest.mark.thorough
 def test_signals_to_a_slow_rank_and_during_adaptation_save_and_stop_every_rank(tiny, tmp_path):
     overrides = [*tiny, "model.dropout=0", "stage1.batch_size=1", "stage1.lr=1e-4", "adapt.epochs=150"]
     command = [ANNOSHOT, "train", "brexit", *overrides, f"out={tmp_path}/run", "trainer.devices=2"]
@@ -114,6 +117,7 @@ def test_signals_to_a_slow_rank_and_during_adaptation_save_and_stop_every_rank(t
     assert_same_experiment(resumed.folder, train("brexit", [*overrides, f"out={tmp_path}/whole"]))
 
 
+@pytest.mark.thorough
 def test_killed_runs_end_promptly_and_finish_identically(tmp_path):
     lines = list(kill_and_resume(tmp_path, kills=3, seed=4))
     assert len(lines) == 3 and {line[:6] for line in lines} == {"rank 0", "rank 1"}

@@ -142,6 +142,7 @@ def test_the_report_has_a_page_for_each_question(results):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_studys_cell_is_the_run_that_train_gives(asked, tmp_path):
     grid = ["study.subsets=1", "study.seeds=0", "study.methods=bayes", "study.samplers=informative", "study.ks=8"]
     chosen = [*asked, *grid, "study.workers=1", "study.baselines=multitask,pooled,majority_vote,no_stage1"]

@@ -30,6 +30,7 @@ def overrides(tiny, tmp_path_factory):
     ],
     ids=str,
 )
+@pytest.mark.thorough
 def test_ranks_that_record_at_different_steps_train_and_encode_as_one_does(overrides, tmp_path, arguments):
     with start(overrides=overrides, out=str(tmp_path), **arguments) as jobs:
         expected = outcome(fit(overrides, gradient_clip_val=arguments.get("gradient_clip_val")))

@@ -154,6 +154,7 @@ def test_wandb_gets_a_table_and_a_few_grouped_runs(finished):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_kills_and_the_number_of_workers_change_nothing(finished, tiny, tmp_path):
     command = [ANNOSHOT, "study", "brexit", *tiny, *GRID, "study.workers=2", f"out={tmp_path}"]
     with Job(command) as job:
@@ -199,6 +200,7 @@ def test_a_wider_grid_runs_only_its_new_cells(finished, copied, tiny):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_kept_weights_outlast_a_worse_candidate_and_spare_a_fit(finished, tiny, tmp_path):
     kept = [*tiny, *GRID, "study.subsets=1", "study.budgets=0.5", "study.seeds=0", "study.baselines=null"]
     kept += ["study.keep_weights=true", f"out={tmp_path}"]
@@ -213,6 +215,7 @@ def test_kept_weights_outlast_a_worse_candidate_and_spare_a_fit(finished, tiny, 
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_failed_cell_spares_the_others_and_is_tried_again(finished, copied, tiny):
     fit = finished.cells["fit"][0]
     frozen = copied / finished.store.folder(fit).relative_to(finished.store.root) / "panel.npz"

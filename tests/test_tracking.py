@@ -141,6 +141,7 @@ def test_the_printed_command_uploads_what_an_outage_missed_and_nothing_twice(set
 
 
 @pytest.mark.parametrize("fails_after_runs", [0, 1])
+@pytest.mark.thorough
 def test_an_outage_loses_nothing(settings, logged_in, fails_after_runs, capsys):
     logged_in.fails_after_runs = fails_after_runs
     results = train(settings("tracking.mode=online"))
@@ -181,11 +182,13 @@ def stop_a_trial(tiny, server, folder, whole_job):
         job.finish()
 
 
+@pytest.mark.thorough
 def test_stopping_an_agent_marks_its_trial(tiny, server, tmp_path):
     stop_a_trial(tiny, server, tmp_path, whole_job=False)
     assert server.endings["first"] == [{"preempting": True}, {"exitcode": 1}]
 
 
+@pytest.mark.thorough
 def test_stopping_a_whole_job_marks_its_trial_which_can_be_continued_by_hand(tiny, server, tmp_path):
     stop_a_trial(tiny, server, tmp_path, whole_job=True)
     assert server.endings["first"][-2:] == [{"preempting": True}, {"exitcode": 1}]
