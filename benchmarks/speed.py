@@ -149,8 +149,8 @@ class Bench:
         texts += [" ".join(rng.sample(words := text.split(), len(words))) for text in texts * 10]
         texts = rng.sample(texts[: max(len(texts) // 11, self.arguments.texts)], self.arguments.texts)
         with tempfile.TemporaryDirectory() as scratch:
-            run = Path(scratch)
-            alone(lambda: bool(annoshot.train("brexit", [*self.overrides, "stage1.epochs=1", f"out={run}"])))
+            run, as_pipeline = Path(scratch), ["stage1.epochs=1", "model.keep_heads=true"]  # It has only the heads.
+            alone(lambda: bool(annoshot.train("brexit", [*self.overrides, *as_pipeline, f"out={run}"])))
             runs = {"annoshot": alone(our_predictions, run, texts)}
             for precision in dict.fromkeys([self.precision, "32-true"]):
                 runs[f"Pipeline, {precision}"] = alone(pipeline_predictions, run, self.encoder, texts, precision)
