@@ -110,11 +110,13 @@ def with_shots(
     models: Sequence[FittedModel], data: AnnotatorDataModule, adaptations: Sequence[dict[int, Adaptation]]
 ) -> list[FittedModel]:
     """Returns each question's model with everyone's shots in it, if its adapter puts them there."""
+    if not models[0].learns_jointly:
+        return informing_each_other(models)
     names, joined = data.annotations.annotators, []
     for model, own in zip(models, adaptations, strict=True):
-        asked = {annotator: run.shots for annotator, run in own.items() if run.shots["item"] and model.learns_jointly}
+        asked = {annotator: run.shots for annotator, run in own.items() if run.shots["item"]}
         later = [_for_adapter(model, shots, names[annotator]) for annotator, shots in asked.items()]
-        joined.append(model.joined_by(later) if model.learns_jointly else model)
+        joined.append(model.joined_by(later))
     return informing_each_other(joined)
 
 

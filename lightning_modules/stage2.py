@@ -114,10 +114,8 @@ class Stage2:
 
     def _adapt_own_share(self, models: list[FittedModel], digests: list[str]) -> None:
         data, trainer, questions = self._data, self._trainer, RunModels(self._folder, models).questions
-        share, records = (
-            data.held_out[trainer.global_rank :: trainer.world_size],
-            list(zip(self._question_folders, digests, strict=True)),
-        )
+        share = data.held_out[trainer.global_rank :: trainer.world_size]
+        records = list(zip(self._question_folders, digests, strict=True))
         waiting = [
             one for one in share if any(Adaptation.load(folder, one, digest) is None for folder, digest in records)
         ]
